@@ -1,0 +1,36 @@
+"""What is known about a death before it is analysed. `capture` and `traces` produce it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .model import Frame, Thread, crashed_frames
+
+
+@dataclass(frozen=True)
+class Evidence:
+    #: Set only when the source itself says so (a message, a timeout), not when a signal implies it.
+    kind: str | None = None
+    fatal: bool = True
+    signal: str | None = None
+    exit_status: int | None = None
+    message: str | None = None
+    fault_address: int | None = None
+    stack_pointer: int | None = None
+    instruction: str | None = None
+    #: Innermost first and starting at the fault: signal handler frames are already cut off.
+    threads: tuple[Thread, ...] = ()
+    stack_source: str = "none"
+    #: Paths of the libraries known to be loaded.
+    libraries: tuple[str, ...] = ()
+    #: Pairs of library paths that the loader or a runtime itself reported as clashing.
+    clashes: tuple[tuple[str, str], ...] = ()
+    #: The native error type, such as `dmlc::Error` or `mxnet.base.MXNetError`.
+    error_type: str | None = None
+    forked_from_threads: bool = False
+    #: What is missing and why, as whole sentences.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def frames(self) -> tuple[Frame, ...]:
+        return crashed_frames(self.threads)

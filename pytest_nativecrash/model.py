@@ -1,0 +1,162 @@
+"""The record of a crash, and its JSON form. `record.schema.json` describes the same fields."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+KINDS = (
+    "segfault",
+    "stack-overflow",
+    "bus-error",
+    "arithmetic-error",
+    "illegal-instruction",
+    "abort",
+    "pure-virtual",
+    "uncaught-exception",
+    "check-failed",
+    "heap-corruption",
+    "panic",
+    "out-of-memory",
+    "sanitizer",
+    "exit",
+    "killed",
+    "timeout",
+    "load-error",
+)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One call on a stack. A native frame with no `library` and no `function` lies outside every library."""
+
+    language: str = "native"
+    function: str | None = None
+    file: str | None = None
+    line: int | None = None
+    library: str | None = None
+    offset: str | None = None
+    #: The text of that line, for the culprit and the Python location.
+    source: str | None = None
+    #: `name=value` texts from gdb.
+    arguments: tuple[str, ...] | None = None
+    locals: tuple[str, ...] | None = None
+    #: Set on each frame of a recursive cycle that stood this many times in a row.
+    repeats: int | None = None
+
+
+@dataclass(frozen=True)
+class Thread:
+    """A thread's frames, innermost first."""
+
+    id: int | None = None
+    name: str | None = None
+    crashed: bool = False
+    frames: tuple[Frame, ...] = ()
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A next step. `command` can be pasted into a shell."""
+
+    id: str
+    text: str
+    command: str | None = None
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """What diagnosis tried, and what it found."""
+
+    id: str
+    command: str | None = None
+    runs: int = 0
+    crashes: int = 0
+    finding: str | None = None
+    culprit: Frame | None = None
+    python_location: Frame | None = None
+    tests: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Crash:
+    """One native death or native error. `docs/record.md` explains each field."""
+
+    kind: str
+    nodeid: str | None = None
+    phase: str | None = None
+    process: str | None = None
+    fatal: bool = True
+    signal: str | None = None
+    exit_status: int | None = None
+    message: str | None = None
+    fault_address: str | None = None
+    culprit: Frame | None = None
+    python_location: Frame | None = None
+    threads: tuple[Thread, ...] = ()
+    stack_source: str = "none"
+    signature: str = ""
+    advice: tuple[Advice, ...] = ()
+    verdict: str | None = None
+    experiments: tuple[Experiment, ...] = ()
+    instruction: str | None = None
+    notes: tuple[str, ...] = ()
+    output: str | None = None
+
+    @property
+    def frames(self) -> tuple[Frame, ...]:
+        """The frames of the crashed thread, innermost first."""
+        return crashed_frames(self.threads)
+
+    def to_json(self) -> dict[str, Any]:
+        plain: dict[str, Any] = _plain(self)
+        return plain
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Crash:
+        """Unknown keys are passed over, since later releases may add fields."""
+        return _build(cls, data)
+
+
+class NativeCrash(Exception):
+    """Raised in place of a test phase whose process died. `xfail(raises=NativeCrash)` admits it."""
+
+    def __init__(self, headline: str, crash: Crash | None = None) -> None:
+        super().__init__(headline)
+        self.crash = crash
+
+
+def crashed_frames(threads: tuple[Thread, ...]) -> tuple[Frame, ...]:
+    return next((thread.frames for thread in threads if thread.crashed), ())
+
+
+_Record = TypeVar("_Record", Frame, Thread, Advice, Experiment, Crash)
+_NESTED: dict[str, type[Any]] = {
+    "culprit": Frame,
+    "python_location": Frame,
+    "frames": Frame,
+    "threads": Thread,
+    "advice": Advice,
+    "experiments": Experiment,
+}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_plain(member) for member in value]
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: _plain(member) for name, member in vars(value).items()}
+    return value
+
+
+def _build(record_type: type[_Record], data: Mapping[str, Any]) -> _Record:
+    values = {}
+    for name in record_type.__dataclass_fields__.keys() & data.keys():
+        value, nested = data[name], _NESTED.get(name)
+        if isinstance(value, list):
+            value = tuple(_build(nested, member) if nested else member for member in value)
+        elif nested and value is not None:
+            value = _build(nested, value)
+        values[name] = value
+    return record_type(**values)
