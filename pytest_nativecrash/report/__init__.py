@@ -1,0 +1,1 @@
+"""Crash → text, JUnit XML, JSON and GitHub output."""

@@ -1,0 +1,53 @@
+"""Runtimes that do work later or elsewhere than the line that asks for it, and how to make each stop."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Engine:
+    #: The id of both the advice and the experiment.
+    id: str
+    #: Searched for in the crashed thread's functions and libraries, the message and the error type.
+    involved: re.Pattern[str]
+    env: Mapping[str, str]
+    text: str
+    #: Set in the experiment only.
+    experiment_env: Mapping[str, str]
+
+
+ENGINES = (
+    Engine(
+        "cuda-launch-blocking",
+        re.compile(
+            r"CUDA(?: error|:)|cudaError|CUDA_ERROR|device-side assert|libcu(?:da|dart|dnn|blas)[._-]"
+        ),
+        {"CUDA_LAUNCH_BLOCKING": "1"},
+        "CUDA runs kernels later than the line that launches them. To see that line:",
+        {},
+    ),
+    Engine(
+        "naive-engine",
+        re.compile(r"libmxnet|mxnet::|MXNetError|MXNET_ENGINE_TYPE"),
+        {"MXNET_ENGINE_TYPE": "NaiveEngine"},
+        "MXNet runs operators later than the line that asks for them. To see that line:",
+        {"DMLC_LOG_STACK_TRACE_DEPTH": "30"},
+    ),
+    Engine(
+        "jax-sync-dispatch",
+        re.compile(r"jaxlib/|libjax_common"),
+        {"JAX_CPU_ENABLE_ASYNC_DISPATCH": "false"},
+        "JAX runs computations later than the line that dispatches them. To see that line, on the CPU:",
+        {},
+    ),
+    Engine(
+        "openmp-one-thread",
+        re.compile(r"lib(?:gomp|omp|iomp5)[.-]|\._omp_fn\.|\.omp_outlined"),
+        {"OMP_NUM_THREADS": "1"},
+        "This ran in an OpenMP team. With one thread the stack reaches its caller, and a race goes away:",
+        {},
+    ),
+)

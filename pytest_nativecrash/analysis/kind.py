@@ -1,0 +1,81 @@
+"""Which kind of death it was: the most specific one that the evidence shows."""
+
+from __future__ import annotations
+
+import itertools
+import re
+
+from ..evidence import Evidence
+from .blame import native_call
+from .names import short_name
+from .roles import Role, role_of
+
+KIND_OF_SIGNAL = {
+    "SIGSEGV": "segfault",
+    "SIGBUS": "bus-error",
+    "SIGFPE": "arithmetic-error",
+    "SIGILL": "illegal-instruction",
+    "SIGSYS": "illegal-instruction",
+    "SIGABRT": "abort",
+    "SIGTRAP": "abort",
+    "SIGXCPU": "timeout",
+}
+
+# Functions between the fault and the program's own code, most telling first.
+KIND_OF_FUNCTION = tuple(
+    (kind, re.compile(pattern))
+    for kind, pattern in (
+        ("pure-virtual", r"__cxa_(?:pure|deleted)_virtual"),
+        ("out-of-memory", r"__throw_bad_alloc|handle_alloc_error|rust_oom"),
+        ("panic", r"rust_panic|(?:core|std)::panicking::"),
+        ("check-failed", r"__assert_(?:fail|rtn)|__glibcxx_assert_fail|LogMessageFatal|LogMessage::Fail"),
+        ("check-failed", r"Py_FatalError|^fatal_error$|^qt_assert|^g_assertion_message"),
+        ("uncaught-exception", r"__cxa_(?:re)?throw|__verbose_terminate_handler|rethrow_exception"),
+        ("heap-corruption", r"^(?:__GI_)?_*(?:libc_|int_)?(?:c?free|[mc]alloc|realloc|(?:posix_)?memalign)$"),
+        (
+            "heap-corruption",
+            r"^malloc_(?:printerr|consolidate|error_break|v?report)|^unlink_chunk|^tcache_get",
+        ),
+        ("heap-corruption", r"^pymalloc_(?:alloc|free)$|^_PyObject_(?:Malloc|Free)$"),
+    )
+)
+_VAGUE = ("abort", "uncaught-exception")
+_DEEP_RECURSION = 200
+
+
+def kind_of(evidence: Evidence) -> str:
+    if evidence.kind and evidence.kind not in _VAGUE:
+        return evidence.kind
+    if _overflowed_stack(evidence):
+        return "stack-overflow"
+    if shown := _kind_in_frames(evidence) or evidence.kind:
+        return shown
+    if evidence.signal:
+        return KIND_OF_SIGNAL.get(evidence.signal, "killed")
+    return "exit" if evidence.exit_status is not None else "abort"
+
+
+def _overflowed_stack(evidence: Evidence) -> bool:
+    if evidence.signal not in ("SIGSEGV", "SIGBUS"):
+        return False
+    deep = any((frame.repeats or 0) >= _DEEP_RECURSION for frame in evidence.frames)
+    if evidence.fault_address is None or evidence.stack_pointer is None:
+        return deep and evidence.fault_address is None
+    # Further above the stack pointer lies a buffer overrun, unless the stack is known to be deep.
+    reach = 1 << 20 if deep else 1 << 12
+    return -(1 << 16) <= evidence.fault_address - evidence.stack_pointer <= reach
+
+
+def _kind_in_frames(evidence: Evidence) -> str | None:
+    if evidence.signal and evidence.signal not in KIND_OF_SIGNAL:
+        return None
+    inner = itertools.takewhile(
+        lambda frame: role_of(frame) is not Role.EXTENSION, native_call(evidence.frames)
+    )
+    names = [short_name(frame.function) for frame in inner if frame.function]
+    faulted = evidence.signal in ("SIGSEGV", "SIGBUS", "SIGFPE")
+    for kind, pattern in KIND_OF_FUNCTION:
+        # A fault while reporting an error is still a fault; a fault in the allocator is damage to the heap.
+        if (kind == "heap-corruption" or not faulted) and any(map(pattern.search, names)):
+            return kind
+    return None

@@ -1,0 +1,61 @@
+"""Joins what was seen of a process with what it printed before it died."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..evidence import Evidence
+from ..model import Thread
+
+# An error message does not explain these signals: it was printed by something that carried on.
+_UNANNOUNCED = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGKILL", "SIGTERM", "SIGXCPU")
+_EXPLAINS_A_FAULT = (None, "sanitizer", "stack-overflow")
+
+
+def with_printed(seen: Evidence, printed: Sequence[Evidence]) -> Evidence:
+    """What was seen wins. The last printed crash fills the gaps, if it fits the way the process died."""
+    seen = replace(seen, clashes=seen.clashes + tuple(pair for trace in printed for pair in trace.clashes))
+    if seen.kind in ("timeout", "killed", "out-of-memory"):
+        return seen
+    fitting = [trace for trace in printed if trace.fatal and _fits(trace, seen)]
+    if not fitting:
+        return seen
+    # faulthandler's banner may follow the message or trace that says more.
+    told = next((trace for trace in reversed(fitting[-2:]) if trace.kind or _is_native(trace)), fitting[-1])
+    signal = seen.signal or told.signal
+    kind = told.kind or seen.kind
+    joined = replace(
+        seen,
+        # A handler that exits does not make a fault an exit.
+        kind=None if signal and kind == "exit" else kind,
+        signal=signal,
+        message=told.message or seen.message,
+        error_type=told.error_type,
+        fault_address=told.fault_address if seen.fault_address is None else seen.fault_address,
+    )
+    # A sanitizer's trace is of the bad access; the live stack is only of its exit.
+    use_told = (not _is_native(seen) or told.kind == "sanitizer") if _is_native(told) else not seen.frames
+    if use_told and told.frames:
+        joined = replace(joined, threads=_with_python_frames(told, seen), stack_source="output")
+    return joined
+
+
+def _is_native(evidence: Evidence) -> bool:
+    return any(frame.language == "native" for frame in evidence.frames)
+
+
+def _fits(trace: Evidence, seen: Evidence) -> bool:
+    if seen.signal in _UNANNOUNCED:
+        return trace.kind in _EXPLAINS_A_FAULT and trace.signal in (None, seen.signal)
+    return True
+
+
+def _with_python_frames(told: Evidence, seen: Evidence) -> tuple[Thread, ...]:
+    native = tuple(frame for frame in told.frames if frame.language == "native")
+    python = tuple(frame for frame in seen.frames if frame.language == "python")
+    if not python:
+        return told.threads + tuple(replace(thread, crashed=False) for thread in seen.threads)
+    return tuple(
+        replace(thread, frames=native + python) if thread.crashed else thread for thread in seen.threads
+    )

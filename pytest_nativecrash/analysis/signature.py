@@ -1,0 +1,45 @@
+"""A short text that is equal for the same fault in another run."""
+
+from __future__ import annotations
+
+import re
+
+from ..evidence import Evidence
+from ..model import Frame
+from .blame import is_runner, suspects
+from .names import base_name, frame_label
+from .roles import Role, role_of
+
+_DEPTH = 3
+_PATH = re.compile(r"(?:[\w.~-]*/)+")
+_NUMBER = re.compile(r"\b0x[0-9a-fA-F]+\b|(?<![\w.])\d+\b")
+
+
+def signature_of(kind: str, evidence: Evidence) -> str:
+    frames = suspects(evidence.frames)
+    cycle = [frame for frame in evidence.frames if frame.repeats]
+    if kind == "stack-overflow" and cycle:
+        # The stack runs out at any point of the cycle.
+        own = [frame for frame in cycle if role_of(frame) is Role.EXTENSION] or cycle
+        parts = sorted({_part(frame) for frame in own})[:_DEPTH]
+    else:
+        parts = list(dict.fromkeys(map(_part, frames)))[:_DEPTH]
+    if not frames or role_of(frames[0]) is not Role.EXTENSION:
+        # Without an extension's frame, unrelated faults would share one signature.
+        parts += _context(kind, evidence)
+    return " | ".join([kind, *parts])
+
+
+def _part(frame: Frame) -> str:
+    return frame_label(frame).replace("+0x", "+")
+
+
+def _context(kind: str, evidence: Evidence) -> list[str]:
+    if evidence.message and kind != "timeout":
+        return [_NUMBER.sub("N", _PATH.sub("", evidence.message[:300].partition("\n")[0]))[:120].strip()]
+    for frame in evidence.frames:
+        if frame.language == "python" and not is_runner(frame):
+            return [f"{base_name(frame.file or '')}:{frame.function}"]
+    if evidence.signal:
+        return [evidence.signal]
+    return [] if evidence.exit_status is None else [f"status {evidence.exit_status}"]

@@ -1,0 +1,93 @@
+"""One thread's frames as lines, with the machinery folded away."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from ..analysis.blame import is_runner
+from ..analysis.names import base_name, frame_label, library_place
+from ..analysis.roles import Role, role_of
+from ..model import Frame
+from .lines import Line, counted, place
+from .safety import clip
+
+_NAME_COLUMN = 56
+_LONGEST_NAME = 200
+
+
+def stack_lines(
+    frames: Sequence[Frame], culprit: Frame | None, root: str | None, most: int | None
+) -> Iterator[Line]:
+    """At most `most` frames are shown. With None, all are, under their full names."""
+    rows = list(frames) if most is None else _folded(frames, culprit, most)
+    names = [len(frame_label(row)) for row in rows if isinstance(row, Frame)]
+    width = max((length for length in names if length <= _NAME_COLUMN), default=0)
+    for repeats, cycle in itertools.groupby(rows, lambda row: isinstance(row, Frame) and row.repeats):
+        shown = list(cycle)
+        for row in shown:
+            if isinstance(row, str):
+                yield Line(f"  … {row}", "faint")
+            else:
+                blamed = culprit is not None and _same(row, culprit)
+                yield from _frame_lines(
+                    culprit if blamed and culprit else row, blamed, width, root, most is None
+                )
+                culprit = None if blamed else culprit
+        if repeats:
+            subject = "the frame above stands" if len(shown) == 1 else f"the {len(shown)} frames above stand"
+            yield Line(f"  … {subject} {repeats:,} times in a row", "faint")
+
+
+def _same(frame: Frame, other: Frame) -> bool:
+    return (frame.function, frame.library, frame.offset) == (other.function, other.library, other.offset)
+
+
+def _frame_lines(frame: Frame, blamed: bool, width: int, root: str | None, verbose: bool) -> Iterator[Line]:
+    name = "??"
+    if frame.function:
+        name = frame.function if verbose else clip(frame_label(frame), _LONGEST_NAME)
+    if frame.language == "python":
+        yield Line(f"  {name:<{width}}   {place(frame, root)}", "python")
+        return
+    source = place(frame, root) if verbose or blamed else base_name(place(frame, None))
+    where = "   ".join(filter(None, (source, library_place(frame)))) or (
+        "" if frame.function else "in no library"
+    )
+    style = "culprit" if blamed else "" if role_of(frame) is Role.EXTENSION else "faint"
+    yield Line(f"{'>' if blamed else ' '} {name:<{width}}   {where}".rstrip(), style)
+    if blamed and frame.source:
+        yield Line(f"      {frame.source}", "source")
+    for title, values in (("arguments", frame.arguments), ("locals", frame.locals)):
+        if values:
+            yield Line(f"      {title}: {', '.join(values)}", "faint")
+
+
+def _folded(frames: Sequence[Frame], culprit: Frame | None, most: int) -> list[Frame | str]:
+    start = next((n for n, frame in enumerate(frames) if culprit and _same(frame, culprit)), 0)
+    # Of the runtime's frames inside the culprit, the one it called says most: `abort`, `free`, `memcpy`.
+    rows: list[Frame | str] = (
+        [counted(start - 1, "runtime frame")] if start > 2 else list(frames[: max(start - 1, 0)])
+    )
+    rows += frames[max(start - 1, 0) : start + 1]
+    rest = frames[start + 1 :]
+    for machinery, group in itertools.groupby(rest, _is_machinery):
+        run = list(group)
+        rows += [_describe(run, outermost=run[-1] is rest[-1])] if machinery else run
+    if len(rows) > most:
+        rows[most:] = ["more frames (-vv shows all)"]
+    return rows
+
+
+def _is_machinery(frame: Frame) -> bool:
+    if frame.language == "python":
+        return is_runner(frame) or (frame.file or "").startswith("<frozen importlib")
+    return role_of(frame) is not Role.EXTENSION
+
+
+def _describe(run: list[Frame], outermost: bool) -> str:
+    if any(map(is_runner, run)):
+        return counted(len(run), "frame") + " of pytest"
+    if any(role_of(frame) is not Role.RUNTIME for frame in run):
+        return counted(len(run), "interpreter frame")
+    return counted(len(run), "thread start-up frame" if outermost else "runtime frame")

@@ -1,0 +1,131 @@
+"""The report of one crash, as it stands in the terminal and in the JUnit body."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..analysis.names import frame_label
+from ..model import Crash, Frame
+from .headline import has_python, headline, sentence
+from .lines import Line, counted, place
+from .safety import clip, printable
+from .stack import stack_lines
+
+FRAMES_SHOWN = 30
+_MESSAGE_LINES = 12
+_OUTPUT_LINES = 30
+_WIDEST = 400
+_WIDEST_VERBOSE = 2000
+# Jenkins and GitLab cut or refuse bodies much above this.
+LONGEST_BODY = 60_000
+
+
+def render(
+    crash: Crash, verbose: bool = False, root: str | None = None, frames_shown: int = FRAMES_SHOWN
+) -> Iterator[Line]:
+    """`root` is the folder that paths are shown relative to."""
+    yield Line(headline(crash), "headline")
+    sections = (
+        _cause(crash),
+        findings(crash, root),
+        _python_location(crash, root),
+        _stacks(crash, root, None if verbose else frames_shown),
+        (Line(note) for note in crash.notes),
+        _advice(crash),
+        iter([Line(f"Signature: {crash.signature}", "faint")]),
+        _output(crash, verbose),
+    )
+    for number, section in enumerate(sections):
+        lines = list(section)
+        if lines and number:
+            yield Line("")
+        for text, style in lines:
+            # A command that is cut short cannot be pasted.
+            whole = style == "command" or text.startswith("Signature: ")
+            for part in printable(text).split("\n"):
+                yield Line(part if whole else clip(part, _WIDEST_VERBOSE if verbose else _WIDEST), style)
+
+
+def plain(crash: Crash, verbose: bool = False, root: str | None = None) -> str:
+    text = "\n".join(line.text for line in render(crash, verbose, root))
+    if len(text) > LONGEST_BODY:
+        half = LONGEST_BODY // 2
+        text = printable(f"{text[:half]}\n… (the JSON report has the rest)\n{text[-half:]}")
+    return text
+
+
+def findings(crash: Crash, root: str | None) -> Iterator[Line]:
+    if crash.experiments:
+        yield Line("Diagnosis" + (f": {crash.verdict}" if crash.verdict else ""), "title")
+    for experiment in crash.experiments:
+        yield Line(f"  {experiment.id}: {experiment.finding}".replace("\n", "\n    "))
+        if experiment.culprit:
+            found = experiment.culprit
+            yield Line(f"    {frame_label(found)}   {_with_source(found, root)}".rstrip(), "culprit")
+        if experiment.python_location:
+            yield Line(f"    {_with_source(experiment.python_location, root)}", "python")
+        if experiment.command:
+            yield Line(f"    {experiment.command}", "command")
+
+
+def _with_source(frame: Frame, root: str | None) -> str:
+    return f"{place(frame, root)}   {frame.source or ''}".rstrip()
+
+
+def _cause(crash: Crash) -> Iterator[Line]:
+    yield Line(sentence(crash))
+    lines = (crash.message or "").splitlines()
+    for line in lines[:_MESSAGE_LINES]:
+        yield Line(f"  {line}", "headline")
+    if len(lines) > _MESSAGE_LINES:
+        yield Line(f"  … {counted(len(lines) - _MESSAGE_LINES, 'more line')}", "faint")
+    if crash.instruction:
+        yield Line(f"Faulting instruction: {crash.instruction}")
+
+
+def _python_location(crash: Crash, root: str | None) -> Iterator[Line]:
+    if crash.python_location:
+        subject = "The test" if crash.phase == "call" and crash.process == "test" else "Python"
+        yield Line(f"{subject} was {'at' if has_python(crash) else 'waiting at'}", "title")
+        yield Line(f"  {_with_source(crash.python_location, root)}", "python")
+
+
+def _stacks(crash: Crash, root: str | None, most: int | None) -> Iterator[Line]:
+    stuck = crash.kind in ("timeout", "killed")
+    if crash.frames:
+        yield Line(f"{'Stuck' if stuck else 'Crashed'} thread, innermost first", "title")
+        yield from stack_lines(crash.frames, crash.culprit, root, most)
+    others = [thread for thread in crash.threads if not thread.crashed and thread.frames]
+    if most is not None and not stuck:
+        if others:
+            yield Line(f"  … {counted(len(others), 'other thread')} (-vv shows all)", "faint")
+        return
+    # The other side of a deadlock is in another thread. Pools of idle threads stand once.
+    alike: dict[tuple[Frame, ...], list[str]] = {}
+    for thread in others:
+        alike.setdefault(thread.frames, []).append(
+            " ".join(str(part) for part in (thread.id, thread.name) if part)
+        )
+    for frames, names in alike.items():
+        yield Line("")
+        yield Line(f"Thread {', '.join(names)}", "title")
+        yield from stack_lines(frames, None, root, most)
+
+
+def _advice(crash: Crash) -> Iterator[Line]:
+    done = {experiment.id for experiment in crash.experiments if experiment.runs}
+    if done & {"valgrind", "debug-allocator"}:
+        done.add("heap-check")
+    has_command = any(advice.id != "rerun" and "pytest" in (advice.command or "") for advice in crash.advice)
+    for advice in crash.advice:
+        if advice.id not in done and not (advice.id == "rerun" and (has_command or done)):
+            yield Line(advice.text)
+            if advice.command:
+                yield Line(f"  {advice.command}", "command")
+
+
+def _output(crash: Crash, verbose: bool) -> Iterator[Line]:
+    if crash.output:
+        yield Line("Last output", "title")
+        lines = crash.output.splitlines()
+        yield from (Line(f"| {line}".rstrip()) for line in (lines if verbose else lines[-_OUTPUT_LINES:]))
