@@ -1,0 +1,83 @@
+"""Native errors that arrived as Python exceptions. Ordinary exceptions are passed over."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ...evidence import Evidence
+from ..frames import Stack, with_frames
+from ..log import Block
+from ..pieces import Piece, Role, opens
+from ..tracebacks import traceback_before
+from ..wording import innermost, whole_message
+from . import dmlc
+
+#: A dotted name with its colon. It starts a word, so that no line is scanned twice.
+EXCEPTION = r"(?<![\w.])(?P<type>[\w.]{0,200}(?:Error|Exception|Panic))(?::|$) ?(?P<text>.*)"
+
+_LOAD_FAILED = (
+    r"cannot open shared object file|undefined symbol: |version [`'][\w.]+' not found|wrong ELF class"
+    r"|invalid ELF header|cannot allocate memory in static TLS|failed to map segment|file too short"
+    r"|cannot enable executable stack|ELF load command|symbol \S{1,300},? version \S{1,50} not defined"
+    r"|Error loading shared library|Error relocating |^dlopen\(|DLL load failed"
+)
+# kind, cues, exception name, text
+_NATIVE = (
+    ("check-failed", "MXNetError", r"MXNetError$", r""),
+    ("panic", "PanicException", r"PanicException$", r""),
+    ("load-error", "ImportError OSError RuntimeError", r"(?:Import|OS|Runtime)Error$", _LOAD_FAILED),
+    ("check-failed", "TVMError DGLError XGBoostError", r"(?:TVM|DGL|XGBoost)Error$", r"^\[\d\d:|^Traceback"),
+    (
+        "check-failed",
+        "Check ASSERT",
+        r"(?<!Assertion)Error$",
+        r":\d+: Check failed: |INTERNAL ASSERT FAILED at ",
+    ),
+    ("out-of-memory", "enforce", r"Error$", r"^\[enforce fail at .{0,300}(?:allocate|not enough) memory"),
+    ("check-failed", "enforce", r"Error$", r"^\[enforce fail at "),
+    (
+        "check-failed",
+        "CUDA",
+        r"Error$",
+        r"^CUDA error: (?:an illegal|device-side|misaligned|unspecified launch)",
+    ),
+    # MXNet raises its errors under Python's names too, such as IndexError.
+    ("check-failed", "Traceback", r"Error$", r"^Traceback \(most recent call last\):$"),
+)
+_RULES = [(kind, re.compile(name), re.compile(text)) for kind, _, name, text in _NATIVE]
+_REWRITTEN = re.compile(r'\[bt\] \(|File "[^"]{1,1000}\.(?:cc|h|cu|cuh|cpp|hpp)", line \d+$')
+# pytest's closing summary repeats an error; source code and warnings only speak of one.
+_MENTION = re.compile(
+    r"(?:(?:FAILED|ERROR|XFAIL|SKIPPED) \S.{0,500} - |\b(?:except|raise|class|import) |['\"(#] ?)$"
+)
+
+
+def raised(evidence: Evidence, before: Iterable[str]) -> Piece:
+    """Adds the Python traceback in `before`, which runs backwards, to a native error."""
+    frames, chained = traceback_before(before)
+    evidence = with_frames(replace(evidence, fatal=False, threads=()), [*evidence.frames, *frames])
+    return Piece(Role.MESSAGE if chained else Role.RAISED, evidence)
+
+
+@opens(" ".join(cues for _, cues, _, _ in _NATIVE), EXCEPTION)
+def _exception(match: re.Match[str], block: Block) -> Piece | None:
+    name, text = match["type"], match["text"]
+    kind = next((kind for kind, names, texts in _RULES if names.search(name) and texts.search(text)), None)
+    if not kind or match[0] == name or _MENTION.search(block.margin[-600:]):
+        return None
+    stack = Stack()
+    if text.startswith("Traceback (most"):
+        if not name.endswith(("MXNetError", "TVMError")) and not any(
+            map(_REWRITTEN.match, block.following())
+        ):
+            return None
+        text, stack = dmlc.read_rewritten(block)
+    else:
+        text = whole_message(innermost(text).removeprefix("MXNetError: "), block)
+        stack = dmlc.read_trace(block)
+    return raised(stack.onto(Evidence(kind=kind, message=text, error_type=name)), block.preceding())
+
+
+OPENERS = (_exception,)

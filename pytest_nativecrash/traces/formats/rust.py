@@ -1,0 +1,75 @@
+"""Rust panics, in the spellings before and since 1.73, with short or full backtraces."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from ...evidence import Evidence
+from ..frames import Stack, native, with_frames
+from ..log import Block
+from ..pieces import Piece, Role, opens
+from ..wording import whole_message
+
+_THREAD = r"thread '(?P<thread>[^']{0,300})'(?: \(\d+\))?"
+_HEADING = re.compile(r"stack backtrace:")
+_FRAME = re.compile(r"(\d{1,6}): +(?:0x[0-9a-f]{1,16} - )?(.+)")
+_PLACE = re.compile(r"at (\S.*)")
+_OLD_ENDING = re.compile(r"', (\S{1,500}:\d+(?::\d+)?)$")
+_CRATE_HASH = re.compile(r"\[[0-9a-f]{8,16}\]")
+_SECOND_PANIC = re.compile(r"panic in a (?:function that cannot unwind|destructor during cleanup)")
+
+
+def _read_backtrace(block: Block) -> Stack:
+    stack = Stack()
+    if not block.take_if(_HEADING, 2):
+        return stack
+    for line in block.following():
+        if frame := _FRAME.match(line):
+            if not stack.add(native(_CRATE_HASH.sub("", frame[2])), int(frame[1])):
+                break
+        elif stack.frames and (place := _PLACE.match(line)):
+            if not stack.notes:
+                located = native(place=place[1])
+                stack.frames[-1] = replace(stack.frames[-1], file=located.file, line=located.line)
+        else:
+            break
+        block.take()
+    return stack
+
+
+@opens("panicked", rf"{_THREAD} panicked at (?P<rest>.+)")
+def _panic(match: re.Match[str], block: Block) -> Piece:
+    rest = match["rest"]
+    if rest.startswith("'"):
+        text = rest[1:] if _OLD_ENDING.search(rest) else whole_message(rest[1:], block)
+        ending = _OLD_ENDING.search(text)
+        text, place = (text[: ending.start()], ending[1]) if ending else (text, None)
+    else:
+        text, place = whole_message("", block), rest.rstrip(":")
+    stack = _read_backtrace(block)
+    evidence = Evidence(kind="panic", message=text, notes=stack.notes)
+    frames = stack.frames or ([native(place=place)] if place else [])
+    if not stack.frames:
+        evidence = replace(evidence, notes=("Rust prints a panic's stack only with RUST_BACKTRACE=1.",))
+    role = Role.AFTERWORD if _SECOND_PANIC.match(text) else Role.MESSAGE
+    return Piece(role, with_frames(evidence, frames, match["thread"]))
+
+
+@opens("overflowed", rf"{_THREAD} has overflowed its stack")
+def _overflow(match: re.Match[str], block: Block) -> Piece:
+    return Piece(Role.MESSAGE, Evidence(kind="stack-overflow", message=match[0]))
+
+
+@opens("runtime", r"fatal runtime error: (.+)")
+def _runtime_error(match: re.Match[str], block: Block) -> Piece:
+    kind = "stack-overflow" if match[1].startswith("stack overflow") else "abort"
+    return Piece(Role.AFTERWORD, Evidence(kind=kind, message=match[0]))
+
+
+@opens("allocation", r"memory allocation of \d+ bytes failed")
+def _out_of_memory(match: re.Match[str], block: Block) -> Piece:
+    return Piece(Role.MESSAGE, _read_backtrace(block).onto(Evidence(kind="out-of-memory", message=match[0])))
+
+
+OPENERS = (_panic, _overflow, _runtime_error, _out_of_memory)

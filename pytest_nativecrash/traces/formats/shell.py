@@ -1,0 +1,65 @@
+"""The last line of a shell or a launcher, which says only how the process ended."""
+
+from __future__ import annotations
+
+import re
+
+from ...evidence import Evidence
+from .. import signals
+from ..log import Block
+from ..pieces import Opener, Piece, Role, opens
+
+_DESCRIBED = rf"(?P<signal>{signals.DESCRIPTION})(?:: \d+)?"
+_NAME = r"(?P<signal>SIG[A-Z]{3,4})\b"
+# cues, pattern; the group `signal` holds a name, a number or a description
+_ENDINGS = (
+    # bash in a script, bash for a job, zsh, fish, make
+    (signals.DESCRIPTION_CUES, rf"(?:: line \d+:|\[\d+\] ?[+-]?) +(?:\d+ +)?{_DESCRIBED}(?: |$)"),
+    (signals.DESCRIPTION_CUES, rf"zsh: {_DESCRIBED}(?: |$)"),
+    ("terminated", rf"terminated by signal {_NAME}"),
+    ("make gmake", rf"make(?:\[\d+\])?: \*\*\* \[.{{1,300}}\] {_DESCRIBED}"),
+    # subprocess, torch's DataLoader, multiprocessing and torchrun, loky, mpirun, srun, cargo, time
+    ("Signals", rf"died with <Signals\.{_NAME}"),
+    ("killed", rf"is killed by signal: {_DESCRIBED}"),
+    ("terminated", rf"process \d+ terminated with signal {_NAME}"),
+    ("received", rf"Signal \d+ \({_NAME}\) received by PID"),
+    ("workers", rf"exit codes of the workers are \{{{_NAME}"),
+    ("exited", rf"exited on signal \d+ \({_DESCRIBED}\)"),
+    ("srun", rf"srun: error: \S{{1,200}} tasks? [\d,-]+: {_DESCRIBED}"),
+    ("signal", rf"\((?:interrupted by )?signal:? \d+[,:] ?{_NAME}"),
+    ("terminated", r"Command terminated by signal (?P<signal>\d+)$"),
+)
+
+
+def _ended(signal: str | None) -> Piece | None:
+    return Piece(Role.OBITUARY, Evidence(signal=signal)) if signal else None
+
+
+def _ending(match: re.Match[str], block: Block) -> Piece | None:
+    return _ended(signals.named(match["signal"]))
+
+
+@opens(signals.DESCRIPTION_CUES, rf"(?<![A-Za-z])(?=[A-Z]){_DESCRIBED}(?P<core> *\(core dumped\).*)?$")
+def _bare(match: re.Match[str], block: Block) -> Piece | None:
+    """bash and dash print nothing but the description, right after whatever was on the line."""
+    if (
+        match["signal"] == "Abort"
+        or match["signal"].isupper()
+        or block.margin.endswith(('"', "'", "`", "# "))
+    ):
+        return None
+    after_progress = match["signal"] == "Segmentation fault" and block.margin.endswith(("]", "."))
+    if match["core"] or after_progress or block.opens_line():
+        return _ending(match, block)
+    return None
+
+
+@opens(
+    "exit exited", r"(?:completed with|finished with|failed:|returned|exited with) (?:exit )?code (13\d)\b"
+)
+def _job(match: re.Match[str], block: Block) -> Piece | None:
+    """CI runners and Docker pass on the shell's 128 + signal."""
+    return _ended(signals.BY_NUMBER.get(int(match[1]) - 128))
+
+
+OPENERS = (*(Opener(cues, re.compile(pattern), _ending) for cues, pattern in _ENDINGS), _bare, _job)

@@ -1,0 +1,121 @@
+"""Building frames and stacks, with the doubts that every printed trace deserves."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from ..demangle import demangle
+from ..evidence import Evidence
+from ..model import Frame, Thread
+from . import limits
+
+# A stripped library is named after its nearest exported symbol. Few real functions are this long.
+_FAR = 16 * 1024
+_KNOWN_TO_BE_LONG = ("_PyEval_EvalFrame", "PyEval_EvalFrame")
+_NO_NAME = re.compile(r"\?*$|[<(]unknown|<?0x[0-9a-f]+>?$|_*lldb_unnamed_symbol")
+_PLACE = re.compile(r":(\d{1,9})(?::\d{1,9})?$")
+_TRAMPOLINE = re.compile(
+    r"_*(?:sigtramp|restore_rt|kernel_rt_sigreturn|kernel_sigreturn)$|<signal handler called>"
+)
+# What the trampoline is called after the export that precedes it.
+_BESIDE_TRAMPOLINE = re.compile(r"_*(?:killpg|(?:libc_)?sigaction|funlockfile|sigwaitinfo|setjmp)$")
+_C_LIBRARY = re.compile(r"(?:^|/)(?:lib(?:c|pthread)[-.][^/]{0,20}$|ld-musl|linux-vdso)")
+_STARTS_THREAD = re.compile(r"_*(?:clone|libc_start_main|start$)")
+_HANDLER = re.compile(r"(?i)segfault_?logger|sig(?:nal|segv)?_?handler|stack_?trace|backtrace")
+_HANDLER_DEPTH = 8
+
+TORN = "The printed trace is torn or mixed with other output; only its unbroken part is shown."
+TOO_DEEP = f"Only the innermost {limits.FRAMES} frames of a printed stack are kept."
+ONLY_HANDLER = "The printed trace does not show where the signal handler's own frames end, so it is left out."
+
+
+def native(
+    symbol: str | None = None,
+    *,
+    library: str | None = None,
+    offset: int | None = None,
+    place: str | None = None,
+    distance: int = 0,
+) -> Frame:
+    """A native frame. `place` is `file[:line[:column]]`; `distance` is how far past `symbol` it lies."""
+    symbol = (symbol or "").strip()
+    if _NO_NAME.match(symbol) or (distance > _FAR and not symbol.startswith(_KNOWN_TO_BE_LONG)):
+        symbol = ""
+    file, line = place or "", None
+    if match := _PLACE.search(file):
+        file, line = file[: match.start()], int(match[1]) or None
+    return Frame(
+        function=demangle(symbol) or None,
+        file=None if _NO_NAME.match(file) else file,
+        line=line,
+        library=None if _NO_NAME.match(library or "") else library,
+        offset=None if offset is None else hex(offset),
+    )
+
+
+class Stack:
+    """Collects one thread's frames, innermost first."""
+
+    def __init__(self) -> None:
+        self.frames: list[Frame] = []
+        self.notes: tuple[str, ...] = ()
+        self._next: int | None = None
+
+    def add(self, frame: Frame | None, number: int | None = None) -> bool:
+        """False once a frame is unreadable or out of turn: what follows may be another process's."""
+        if TORN in self.notes:
+            return False
+        if frame is None or (number is not None and self._next not in (None, number)):
+            self.notes += (TORN,)
+            return False
+        if number is not None:
+            self._next = number + 1
+        if len(self.frames) < limits.FRAMES:
+            self.frames.append(frame)
+        elif not self.notes:
+            self.notes = (TOO_DEEP,)
+        return True
+
+    def onto(self, evidence: Evidence) -> Evidence:
+        return with_frames(replace(evidence, notes=evidence.notes + self.notes), self.frames)
+
+
+def with_frames(evidence: Evidence, frames: Iterable[Frame], name: str | None = None) -> Evidence:
+    thread = Thread(name=name, crashed=True, frames=tuple(frames))
+    return replace(evidence, threads=(thread, *evidence.threads)) if thread.frames else evidence
+
+
+def past_trampoline(frames: Sequence[Frame]) -> int | None:
+    """The index of the frame that the first signal interrupted, where the trampoline has its name."""
+    found = [at for at, frame in enumerate(frames) if _TRAMPOLINE.match(frame.function or "")]
+    return found[-1] + 1 if found else None
+
+
+def without_handler(evidence: Evidence) -> Evidence:
+    """For a trace that a signal handler took of itself."""
+    frames = evidence.frames
+    start = past_trampoline(frames) or _past_unnamed_trampoline(frames) or _past_named_handler(frames)
+    if start is None:
+        start = len(frames)
+        evidence = replace(evidence, notes=evidence.notes + (ONLY_HANDLER,) * bool(frames))
+    seen = tuple(dict.fromkeys(frame.library for frame in frames[:start] if frame.library))
+    return with_frames(replace(evidence, threads=(), libraries=evidence.libraries + seen), frames[start:])
+
+
+def _past_unnamed_trampoline(frames: Sequence[Frame]) -> int | None:
+    for at, frame in enumerate(frames[:_HANDLER_DEPTH]):
+        if _C_LIBRARY.search(frame.library or "") and (
+            not frame.function or _BESIDE_TRAMPOLINE.match(frame.function)
+        ):
+            # The function that starts a thread is just as nameless.
+            rest = frames[at + 1 :]
+            ends = all(_C_LIBRARY.search(f.library or "") and not f.function for f in rest)
+            return None if ends or _STARTS_THREAD.match(rest[0].function or "") else at + 1
+    return None
+
+
+def _past_named_handler(frames: Sequence[Frame]) -> int | None:
+    found = [at for at, frame in enumerate(frames[:_HANDLER_DEPTH]) if _HANDLER.search(frame.function or "")]
+    return found[-1] + 1 if found else None

@@ -1,0 +1,64 @@
+"""Line prefixes: timestamps, service names, ranks, quote marks.
+
+There is no list of them. What stands before the first line of a trace is its margin, and each later
+line loses the leading words that look like that margin's.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+
+_LONGEST = 300
+_WORD = re.compile(r"\s*([^\s:|>\]]*[:|>\]]|[^\s:|>\]]+)")
+# The last two are the stream marks of container runtimes and GitLab, which change within a trace.
+_VARYING = re.compile(r"std(?:out|err)|^\d\d[OE]\+?$|\d+")
+_WRITER = re.compile(
+    r"\[(?:rank|default|gw)\d+\]"  # torchrun, xdist
+    r"|\[\d+,\d+\](?=<std)"  # mpirun --tag-output
+    r"|\[[\w.-]{1,64}:\d{3,8}\](?= )"  # Open MPI's handler
+    r"|\[pod/[^\]\s]{1,100}\]"  # kubectl --prefix
+    r"|\bpid=\d+(?=[,)])"  # Ray
+    r"|^[A-Za-z][\w.-]{0,64}[-_]\d+(?= +\|)"  # docker compose
+    r"|^ {0,3}\d{1,4}:(?= )"  # srun --label
+    r"|==\d+=="  # valgrind
+)
+_STAMP = re.compile(r"\d\d:\d\d:\d\d")
+
+
+def writer(text: str) -> str | None:
+    """The tag of the process that wrote a line, where a launcher added one."""
+    match = _WRITER.search(text, 0, 160)
+    return match[0].strip() if match else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _shape(word: str) -> str:
+    return _VARYING.sub("0", word)
+
+
+class Margin:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._shapes = [_shape(word) for word in _WORD.findall(text[:_LONGEST].rstrip())]
+
+    def remove(self, line: str) -> str:
+        """The line without margin or indentation, which pasting into a web form loses anyway."""
+        return line[self._agreement(line)[1] :].strip()
+
+    def is_prefix(self, neighbours: list[str]) -> bool:
+        """Whether this is only a line prefix, and not the start of a sentence."""
+        last = self.text.split()[-1:]
+        if not last or not self.text.strip("> \t") or _STAMP.search(last[0]) or writer(last[0]):
+            return True
+        return any(self._agreement(line)[0] == len(self._shapes) for line in neighbours)
+
+    def _agreement(self, line: str) -> tuple[int, int]:
+        """How many leading words look like the margin's, and where they end."""
+        end = 0
+        for count, shape in enumerate(self._shapes):
+            word = _WORD.match(line, end)
+            if not word or _shape(word[1][:_LONGEST]) != shape:
+                return count, end
+            end = word.end()
+        return len(self._shapes), end

@@ -1,0 +1,61 @@
+"""What a format is, and what it gives back."""
+
+from __future__ import annotations
+
+import enum
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..evidence import Evidence
+from .log import Block
+
+
+class Role(enum.Enum):
+    """What a piece says about where one death ends and the next begins. See `records`."""
+
+    #: Last words, which may be printed again as the error is thrown on.
+    MESSAGE = enum.auto()
+    #: A native error that arrived as a Python exception.
+    RAISED = enum.auto()
+    #: What a runtime adds as it goes down. An earlier message says more.
+    AFTERWORD = enum.auto()
+    #: A handler or a debugger announces a signal.
+    BANNER = enum.auto()
+    #: A tool's whole report of one error.
+    REPORT = enum.auto()
+    #: Frames that belong to the message or banner before them.
+    STACK = enum.auto()
+    #: A shell or a launcher says how the process ended.
+    OBITUARY = enum.auto()
+    #: A warning that bears on a later crash.
+    CONTEXT = enum.auto()
+
+
+@dataclass(frozen=True)
+class Piece:
+    role: Role
+    evidence: Evidence
+    #: For a STACK: it shows a signal handler at work, so it cannot be where an error was thrown.
+    from_handler: bool = False
+
+
+Reader = Callable[[re.Match[str], Block], Piece | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Opener:
+    """The first line of something that a format can read.
+
+    `pattern` is tried only on lines that hold one of the words in `cues`, which is what makes a big
+    log quick. A word is a whole run of ASCII letters. Whatever stands before the match is taken for
+    the log's line prefix. `read` returns None to decline the line.
+    """
+
+    cues: str
+    pattern: re.Pattern[str]
+    read: Reader
+
+
+def opens(cues: str, pattern: str) -> Callable[[Reader], Opener]:
+    return lambda read: Opener(cues, re.compile(pattern), read)
