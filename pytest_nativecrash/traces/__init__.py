@@ -6,7 +6,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import functools
+import re
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..evidence import Evidence
 from .formats import OPENERS
@@ -16,26 +18,31 @@ from .records import Sighting, join
 
 __all__ = ["read_traces"]
 
-_CUES = frozenset(cue.encode() for opener in OPENERS for cue in opener.cues.split())
-_OPENERS = [(frozenset(opener.cues.encode().split()), opener) for opener in OPENERS]
+# What follows these is an error quoted or summed up, and not the error itself.
+_ECHO = re.compile(
+    r"""["']$|\b(?:FAILED|ERROR|XFAIL|SKIPPED) \S{1,300}\.py\b.{0,300} - |::error |##\[error\]SIG"""
+)
 
 
-def read_traces(lines: Iterable[str]) -> Iterator[Evidence]:
+def read_traces(lines: Iterable[str], more_openers: Sequence[Opener] = ()) -> Iterator[Evidence]:
     """One Evidence for each crash or native error, in order. `lines` is read once and never held whole."""
-    return join(_sightings(Log(lines, _CUES)))
+    return join(_sightings(lines, (*more_openers, *OPENERS)))
 
 
-def _sightings(log: Log) -> Iterator[Sighting]:
-    candidates: dict[frozenset[bytes], list[Opener]] = {}
+@functools.lru_cache(maxsize=1024)
+def _candidates(openers: tuple[Opener, ...], cues: frozenset[bytes]) -> list[Opener]:
+    return [opener for opener in openers if not cues.isdisjoint(opener.cues.encode().split())]
+
+
+def _sightings(lines: Iterable[str], openers: tuple[Opener, ...]) -> Iterator[Sighting]:
+    log = Log(lines, frozenset(" ".join(opener.cues for opener in openers).encode().split()))
     for number, line, cues in log.cued_lines():
-        if cues not in candidates:
-            if len(candidates) > 1000:
-                candidates.clear()
-            candidates[cues] = [opener for wanted, opener in _OPENERS if wanted & cues]
-        for opener in candidates[cues]:
-            if match := opener.pattern.search(line):
-                block = log.block(number, line[: match.start()])
-                if piece := opener.read(match, block):
-                    block.close()
-                    yield Sighting(piece, opener, block.writer, number, block.last, block.cut_short)
-                    break
+        for opener in _candidates(openers, cues):
+            match = opener.pattern.search(line)
+            if not match or _ECHO.search(line, max(match.start() - 700, 0), match.start()):
+                continue
+            block = log.block(number, line[: match.start()])
+            if piece := opener.read(match, block):
+                block.close()
+                yield Sighting(piece, opener, block.writer, number, block.last, block.cut_short)
+                break

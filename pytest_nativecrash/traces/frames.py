@@ -14,7 +14,7 @@ from . import limits
 # A stripped library is named after its nearest exported symbol. Few real functions are this long.
 _FAR = 16 * 1024
 _KNOWN_TO_BE_LONG = ("_PyEval_EvalFrame", "PyEval_EvalFrame")
-_NO_NAME = re.compile(r"\?*$|[<(]unknown|<?0x[0-9a-f]+>?$|_*lldb_unnamed_symbol")
+_NO_NAME = re.compile(r"\?*$|[<(]unknown|<?0x[0-9a-f]+>?$|_*lldb_unnamed_symbol|<redacted>")
 _PLACE = re.compile(r":(\d{1,9})(?::\d{1,9})?$")
 _TRAMPOLINE = re.compile(
     r"_*(?:sigtramp|restore_rt|kernel_rt_sigreturn|kernel_sigreturn)$|<signal handler called>"
@@ -28,6 +28,7 @@ _HANDLER_DEPTH = 8
 
 TORN = "The printed trace is torn or mixed with other output; only its unbroken part is shown."
 TOO_DEEP = f"Only the innermost {limits.FRAMES} frames of a printed stack are kept."
+TOO_MANY_THREADS = f"Only {limits.THREADS} of the printed threads are kept."
 ONLY_HANDLER = "The printed trace does not show where the signal handler's own frames end, so it is left out."
 
 
@@ -78,6 +79,12 @@ class Stack:
             self.notes = (TOO_DEEP,)
         return True
 
+    def locate_last(self, place: str) -> None:
+        """For formats that print a frame's source on the line below it."""
+        if self.frames and not self.notes:
+            located = native(place=place)
+            self.frames[-1] = replace(self.frames[-1], file=located.file, line=located.line)
+
     def onto(self, evidence: Evidence) -> Evidence:
         return with_frames(replace(evidence, notes=evidence.notes + self.notes), self.frames)
 
@@ -85,6 +92,14 @@ class Stack:
 def with_frames(evidence: Evidence, frames: Iterable[Frame], name: str | None = None) -> Evidence:
     thread = Thread(name=name, crashed=True, frames=tuple(frames))
     return replace(evidence, threads=(thread, *evidence.threads)) if thread.frames else evidence
+
+
+def with_python(evidence: Evidence, frames: Sequence[Frame]) -> Evidence:
+    """Puts Python frames after the native ones of the crashed thread."""
+    if not any(thread.crashed for thread in evidence.threads):
+        return with_frames(evidence, frames)
+    threads = (replace(t, frames=(*t.frames, *frames)) if t.crashed else t for t in evidence.threads)
+    return replace(evidence, threads=tuple(threads))
 
 
 def past_trampoline(frames: Sequence[Frame]) -> int | None:

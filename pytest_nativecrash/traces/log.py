@@ -20,7 +20,9 @@ _ESCAPE = re.compile(
     r"|(?:\^\[|#x1B|#033|\ufffd|\u241b)\[[\d;]{0,40}[mK]"
 )
 _ESCAPE_STARTS = ("\x1b", "^[", "#x1B", "#033", "\ufffd", "\u241b")
-_LETTERS_ONLY = bytes(code if bytes([code]).isalpha() or code == 10 else 32 for code in range(256))
+_LETTERS_ONLY = bytes(
+    code if chr(code).isalpha() or code > 127 or code in b"#\n" else 32 for code in range(256)
+)
 
 
 class Log:
@@ -75,7 +77,7 @@ class Log:
         lines = text.replace("\r", "\n").replace("\xa0", " ").split("\n")
         if max(map(len, lines)) > (size := limits.LINE_LENGTH):
             lines = [line[at : at + size] for line in lines for at in range(0, len(line) or 1, size)]
-        words = "\n".join(lines).encode("ascii", "replace").translate(_LETTERS_ONLY)
+        words = "\n".join(lines).encode("utf-8", "replace").translate(_LETTERS_ONLY)
         if not self._cues.isdisjoint(words.split()):
             cues = map(self._cues.intersection, map(bytes.split, words.split(b"\n")))
             start = self._first + len(self._window)

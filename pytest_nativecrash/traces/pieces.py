@@ -26,6 +26,8 @@ class Role(enum.Enum):
     REPORT = enum.auto()
     #: Frames that belong to the message or banner before them.
     STACK = enum.auto()
+    #: A debugger's look at a core file, or a backtrace without its banner.
+    DUMP = enum.auto()
     #: A shell or a launcher says how the process ended.
     OBITUARY = enum.auto()
     #: A warning that bears on a later crash.
@@ -38,6 +40,8 @@ class Piece:
     evidence: Evidence
     #: For a STACK: it shows a signal handler at work, so it cannot be where an error was thrown.
     from_handler: bool = False
+    #: For RAISED: it was raised while another exception was being handled.
+    chained: bool = False
 
 
 Reader = Callable[[re.Match[str], Block], Piece | None]
@@ -48,7 +52,7 @@ class Opener:
     """The first line of something that a format can read.
 
     `pattern` is tried only on lines that hold one of the words in `cues`, which is what makes a big
-    log quick. A word is a whole run of ASCII letters. Whatever stands before the match is taken for
+    log quick. A word is a whole run of letters and `#`. Whatever stands before the match is taken for
     the log's line prefix. `read` returns None to decline the line.
     """
 

@@ -62,10 +62,10 @@ def join(sightings: Iterable[Sighting]) -> Iterator[Evidence]:
         record = _latest(records, seen.writer)
         if record and _belongs(seen, record):
             record.evidence = _merged(record.evidence, evidence)
-            if role in (Role.MESSAGE, Role.RAISED) and not record.evidence.signal:
-                # Only its last appearance shows whether an error was caught in the end.
+            if evidence.error_type and not record.evidence.signal:
+                # Where an error was last seen as an exception shows whether it was caught in the end.
                 record.evidence = replace(record.evidence, fatal=evidence.fatal)
-        elif role is Role.STACK:
+        elif role is Role.STACK or (role is Role.DUMP and not evidence.signal):
             continue
         else:
             record = _Record(_merged(evidence, context), seen.writer, seen.last)
@@ -94,23 +94,43 @@ def _belongs(seen: Sighting, record: _Record) -> bool:
         if old.signal:
             return new.signal == old.signal or (new.signal == "SIGABRT" and gap <= _NEXT)
         return gap <= _NEAR and _explains(old, new.signal)
+    if role is Role.DUMP:
+        fits = new.signal in (None, old.signal) or (not old.signal and _explains(old, new.signal))
+        return fits and old.fatal and not repeated and not _differ(old, new)
+    if Role.OBITUARY in record.roles or role is Role.REPORT:
+        return False
     if role is Role.STACK:
         # A handler's stack goes with a banner, and the stack of a throw with a message.
         fits = Role.BANNER in record.roles if seen.piece.from_handler else old.message is not None
-        return fits and gap <= _NEAR and Role.OBITUARY not in record.roles
-    if Role.OBITUARY in record.roles or (role is Role.REPORT and Role.BANNER not in record.roles):
-        return False
-    if role in (Role.BANNER, Role.REPORT):
-        # Handlers pass a signal on to each other, but one handler speaks once for each process.
+        return fits and gap <= _NEAR
+    if role is Role.BANNER:
+        if Role.REPORT in record.roles and _differ(old, new):
+            return False
         if old.signal:
+            # Handlers pass a signal on to each other, but each speaks once for a process.
             passed_on = new.signal == old.signal or (new.signal == "SIGABRT" and old.kind == "sanitizer")
-            return not repeated and passed_on and gap <= _NEXT
+            return passed_on and not repeated and gap <= _NEXT
         return gap <= _NEAR and _explains(old, new.signal)
+    if Role.BANNER in record.roles:
+        return False
     if role is Role.AFTERWORD:
-        return old.fatal and gap <= _NEXT and Role.BANNER not in record.roles
-    if Role.BANNER in record.roles or (role is Role.RAISED and Role.RAISED in record.roles):
+        return old.fatal and gap <= _NEXT
+    if Role.RAISED in record.roles and (repeated or role is Role.RAISED) and not seen.piece.chained:
         return False
     return _same_words(old.message, new.message)
+
+
+def _differ(old: Evidence, new: Evidence) -> bool:
+    """Whether both have a native stack, and these have no named function in common near the fault."""
+    names = [
+        {
+            f.function.partition("(")[0]
+            for f in evidence.frames[:depth]
+            if f.function and f.language == "native"
+        }
+        for evidence, depth in ((old, 1 if old.kind == "sanitizer" else 8), (new, 20))
+    ]
+    return all(names) and names[0].isdisjoint(names[1])
 
 
 def _explains(old: Evidence, signal: str | None) -> bool:

@@ -2,9 +2,43 @@
 
 from __future__ import annotations
 
-from . import backtrace, cxx, dmlc, exceptions, faulthandler, glog, messages, rust, sanitizer, shell
+from . import (
+    apple,
+    backtrace,
+    cxx,
+    dmlc,
+    exceptions,
+    faulthandler,
+    fortran,
+    gdb,
+    glog,
+    lldb,
+    messages,
+    rust,
+    sanitizer,
+    shell,
+    torch,
+    valgrind,
+)
 
 # Formats that quote others come first: an exception or a what() may hold a dmlc check.
-_FORMATS = (exceptions, cxx, faulthandler, sanitizer, rust, glog, dmlc, backtrace, messages, shell)
+_FORMATS = (
+    exceptions,
+    cxx,
+    faulthandler,
+    sanitizer,
+    valgrind,
+    rust,
+    glog,
+    dmlc,
+    backtrace,
+    torch,
+    lldb,
+    gdb,
+    apple,
+    fortran,
+    messages,
+    shell,
+)
 
 OPENERS = [opener for module in _FORMATS for opener in module.OPENERS]

@@ -1,4 +1,4 @@
-"""Lines from the C library's `backtrace_symbols`, as dmlc, Open MPI and glibc itself print them."""
+"""Lines from the C library's `backtrace_symbols`, as dmlc, Open MPI, TensorFlow and glibc print them."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def read_stack(block: Block, patience: int = 4) -> Stack:
     for line in block.following(patience):
         label = _LABEL.match(line)
         frame = symbol_line(line[label.end() :] if label else line)
-        if label or frame:
+        if frame or line.startswith("[bt]"):
             if not stack.add(frame, int(label[1] or label[2]) if label else None):
                 break
             block.take()
@@ -84,4 +84,12 @@ def _open_mpi(match: re.Match[str], block: Block) -> Piece | None:
     return Piece(Role.BANNER, without_handler(read_stack(block).onto(evidence)))
 
 
-OPENERS = (_glibc, _open_mpi)
+@opens("Received", r"\*\*\* Received signal (\d{1,2}) \*\*\*")
+def _tensorflow(match: re.Match[str], block: Block) -> Piece | None:
+    if not (signal := signals.named(match[1])):
+        return None
+    block.take_if(re.compile(r"\*\*\* BEGIN MANGLED STACK TRACE"))
+    return Piece(Role.BANNER, without_handler(read_stack(block).onto(Evidence(signal=signal))))
+
+
+OPENERS = (_glibc, _open_mpi, _tensorflow)

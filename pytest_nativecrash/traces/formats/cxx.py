@@ -15,6 +15,8 @@ _KINDS = {
     "St9bad_alloc": "out-of-memory",
     "c10::OutOfMemoryError": "out-of-memory",
     "c10::Error": "check-failed",
+    "c10::CUDAError": "check-failed",
+    "c10::AcceleratorError": "check-failed",
     "caffe2::EnforceNotMet": "check-failed",
     "google::protobuf::FatalException": "check-failed",
 }

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ...evidence import Evidence
-from ..frames import Stack, with_frames
+from ..frames import Stack, with_python
 from ..log import Block
 from ..pieces import Piece, Role, opens
 from ..tracebacks import traceback_before
@@ -15,7 +15,7 @@ from ..wording import innermost, whole_message
 from . import dmlc
 
 #: A dotted name with its colon. It starts a word, so that no line is scanned twice.
-EXCEPTION = r"(?<![\w.])(?P<type>[\w.]{0,200}(?:Error|Exception|Panic))(?::|$) ?(?P<text>.*)"
+EXCEPTION = r"(?<![\w.])(?P<type>[\w.]{0,200}(?:Error|Exception)): ?(?P<text>.*)"
 
 _LOAD_FAILED = (
     r"cannot open shared object file|undefined symbol: |version [`'][\w.]+' not found|wrong ELF class"
@@ -48,24 +48,21 @@ _NATIVE = (
 )
 _RULES = [(kind, re.compile(name), re.compile(text)) for kind, _, name, text in _NATIVE]
 _REWRITTEN = re.compile(r'\[bt\] \(|File "[^"]{1,1000}\.(?:cc|h|cu|cuh|cpp|hpp)", line \d+$')
-# pytest's closing summary repeats an error; source code and warnings only speak of one.
-_MENTION = re.compile(
-    r"(?:(?:FAILED|ERROR|XFAIL|SKIPPED) \S.{0,500} - |\b(?:except|raise|class|import) |['\"(#] ?)$"
-)
+# Source code only speaks of an error.
+_MENTION = re.compile(r"(?:\b(?:except|raise|class|import) |[(#] ?)$")
 
 
 def raised(evidence: Evidence, before: Iterable[str]) -> Piece:
     """Adds the Python traceback in `before`, which runs backwards, to a native error."""
     frames, chained = traceback_before(before)
-    evidence = with_frames(replace(evidence, fatal=False, threads=()), [*evidence.frames, *frames])
-    return Piece(Role.MESSAGE if chained else Role.RAISED, evidence)
+    return Piece(Role.RAISED, with_python(replace(evidence, fatal=False), frames), chained=chained)
 
 
 @opens(" ".join(cues for _, cues, _, _ in _NATIVE), EXCEPTION)
 def _exception(match: re.Match[str], block: Block) -> Piece | None:
     name, text = match["type"], match["text"]
     kind = next((kind for kind, names, texts in _RULES if names.search(name) and texts.search(text)), None)
-    if not kind or match[0] == name or _MENTION.search(block.margin[-600:]):
+    if not kind or _MENTION.search(block.margin[-10:]):
         return None
     stack = Stack()
     if text.startswith("Traceback (most"):
@@ -76,7 +73,7 @@ def _exception(match: re.Match[str], block: Block) -> Piece | None:
         text, stack = dmlc.read_rewritten(block)
     else:
         text = whole_message(innermost(text).removeprefix("MXNetError: "), block)
-        stack = dmlc.read_trace(block)
+        stack = dmlc.read_trace(block) if kind == "check-failed" else stack
     return raised(stack.onto(Evidence(kind=kind, message=text, error_type=name)), block.preceding())
 
 

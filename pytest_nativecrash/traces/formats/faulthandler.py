@@ -8,7 +8,7 @@ from dataclasses import replace
 from ...evidence import Evidence
 from ...model import Frame, Thread
 from .. import limits, signals
-from ..frames import Stack, native, without_handler
+from ..frames import TOO_MANY_THREADS, Stack, native, without_handler
 from ..log import Block
 from ..pieces import Piece, Role, opens
 
@@ -46,7 +46,7 @@ def _read_threads(block: Block, evidence: Evidence) -> Evidence:
             stacks.append((thread, Stack()))
             if len(stacks) > limits.THREADS and not thread.crashed:
                 del stacks[next(at for at in range(1, len(stacks)) if not stacks[at][0].crashed)]
-                notes.add(f"Only {limits.THREADS} of the printed threads are kept.")
+                notes.add(TOO_MANY_THREADS)
         elif stacks and (frame := _FRAME.match(line)):
             stacks[-1][1].add(
                 Frame("python", frame[3], frame[1], int(frame[2]) if frame[2] != "???" else None)
@@ -72,9 +72,7 @@ def _read_threads(block: Block, evidence: Evidence) -> Evidence:
 
 
 @opens("Python", r"Fatal Python error: (.+)")
-def _fatal(match: re.Match[str], block: Block) -> Piece | None:
-    if block.margin.endswith(('"', "'", "`")):
-        return None
+def _fatal(match: re.Match[str], block: Block) -> Piece:
     # Threads that fault together print into each other's line.
     described = re.match(rf"(?:Fatal Python error: )*({signals.DESCRIPTION})", match[1])
     if described:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from dataclasses import replace
 
@@ -21,9 +22,9 @@ _HANDLER = re.compile(r"FailureSignalHandler|WriteFailureInfo|WriteStackTrace")
 _MIXED = re.compile(r"@ +0x|\*\*\*")
 
 
-def _read_frames(block: Block) -> tuple[Stack, Frame | None, int | None]:
-    """The stack, the frame of the `PC:` line, and the index at which the stack shows that address."""
-    stack, at_fault, counter, index = Stack(), None, None, None
+def _read_frames(block: Block) -> tuple[Stack, list[int], re.Match[str] | None]:
+    """The stack, the address of each frame, and the `PC:` line."""
+    stack, addresses, counter = Stack(), [], None
     for line in block.following(3):
         prefix = _RAW_PREFIX.match(line)
         match = _FRAME.match(line, prefix.end() if prefix else 0)
@@ -31,19 +32,32 @@ def _read_frames(block: Block) -> tuple[Stack, Frame | None, int | None]:
             if "***" in line:
                 break
             continue
-        address = int(match[2] or "0", 16)
-        frame = None if _MIXED.search(match[3]) else _frame(match[3])
-        if match[1] and (at_fault or stack.frames):
-            break
         if match[1]:
-            at_fault, counter = frame, address
-        elif not match[3].startswith("... and at least"):
-            if address == counter and index is None:
-                index = len(stack.frames)
-            if not stack.add(frame):
+            if counter or stack.frames:
                 break
+            counter = match
+        elif not match[3].startswith("... and at least"):
+            if not stack.add(None if _MIXED.search(match[3]) else _frame(match[3])):
+                break
+            addresses.append(int(match[2] or "0", 16))
         block.take()
-    return stack, at_fault, index
+    return stack, addresses, counter
+
+
+def _from_fault(frames: list[Frame], addresses: list[int], counter: re.Match[str] | None) -> list[Frame]:
+    address = int(counter[2] or "0", 16) if counter else 0
+    if address and address in addresses:
+        return frames[addresses.index(address) :]
+    start = past_trampoline(frames)
+    if start is None:
+        start = max(
+            (at + 1 for at, f in enumerate(frames[:8]) if _HANDLER.search(f.function or "")), default=0
+        )
+        # In stripped libraries neither the handler nor the trampoline has a name.
+        start += len(list(itertools.takewhile(lambda frame: not frame.function, frames[start : start + 2])))
+    # Unwinding by frame pointers skips the function that faulted.
+    at_fault = [_frame(counter[3])] if counter and address else []
+    return frames[start:] if at_fault == frames[start : start + 1] else at_fault + frames[start:]
 
 
 def _frame(text: str) -> Frame:
@@ -51,10 +65,7 @@ def _frame(text: str) -> Frame:
     return native(text.removesuffix("()"))
 
 
-@opens(
-    "F",
-    r"(?:\bF\d{4,8} [\d:.]{8,30} +\d+|\d: F|\[F(?: \d{1,8} [\d:.]{8,30})?) (?P<place>\S{1,300}:\d+)\] (?P<text>.*)",
-)
+@opens("F", r"(?<![\w-])F(?:\d{4,8} [\d:.]{8,30}(?: +\d+)?)? +(?P<place>\S{1,300}:\d+)\] (?P<text>.*)")
 def _fatal(match: re.Match[str], block: Block) -> Piece:
     evidence = Evidence(kind="check-failed", message=f"{match['place']}: {match['text']}")
     return Piece(Role.MESSAGE, evidence)
@@ -72,19 +83,10 @@ def _check_trace(match: re.Match[str], block: Block) -> Piece:
 def _signal(match: re.Match[str], block: Block) -> Piece | None:
     if match[1] not in signals.FATAL:
         return None
-    stack, at_fault, index = _read_frames(block)
-    frames = stack.frames
-    if index is None:
-        handlers = [at + 1 for at, frame in enumerate(frames[:8]) if _HANDLER.search(frame.function or "")]
-        start = past_trampoline(frames) or max(handlers, default=0)
-        # The trampoline has no name in a stripped C library.
-        if not past_trampoline(frames) and frames[start:] and not frames[start].function:
-            start += 1
-        frames = frames[start:]
-        if at_fault and at_fault.function and frames[:1] != [at_fault]:
-            frames.insert(0, at_fault)
-    else:
-        frames = frames[index:]
+    stack, addresses, counter = _read_frames(block)
+    # glog prints the program counter before its banner, and Abseil after it.
+    before = next(block.preceding(), "")
+    frames = _from_fault(stack.frames, addresses, counter or _FRAME.match(before if "PC: " in before else ""))
     # For a signal that a process sent, the "address" is its pid and uid; 0 may be a wild pointer.
     address = int(match[2] or "0", 16) if match[1] in ("SIGSEGV", "SIGBUS") else 0
     evidence = Evidence(signal=match[1], fault_address=address or None)

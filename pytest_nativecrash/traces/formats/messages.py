@@ -1,4 +1,4 @@
-"""One-line last words of the C and C++ runtimes, allocators, loaders and Fortran, as a table."""
+"""One-line last words of the C and C++ runtimes, allocators and loaders, as a table."""
 
 from __future__ import annotations
 
@@ -17,20 +17,19 @@ class Message:
     #: The match is the message, or its group `text` where there is one.
     pattern: str
     role: Role = Role.MESSAGE
-    #: For words so common that they count only at the start of a line.
-    alone: bool = False
 
-    def read(self, match: re.Match[str], block: Block) -> Piece | None:
-        if (self.alone and not block.opens_line()) or block.margin.endswith(('"', "'", "`")):
-            return None
+    def read(self, match: re.Match[str], block: Block) -> Piece:
         return Piece(self.role, Evidence(kind=self.kind, message=match.groupdict().get("text") or match[0]))
 
 
 _WORD = r"(?<!\S)\S{1,500}"
-_ALLOCATOR = r"(?:free|malloc|realloc|calloc|munmap_chunk|mremap_chunk|malloc_consolidate|_?int_\w{1,20}|tcache_\w{1,20})"
+_ALLOCATOR = (
+    r"(?:free|malloc|realloc|calloc|munmap_chunk|mremap_chunk|malloc_consolidate"
+    r"|_?int_\w{1,20}|tcache_\w{1,20})"
+)
 
 MESSAGES = (
-    # assert() in glibc, musl and macOS; then libstdc++, libc++, GLib and protobuf
+    # assert() in glibc, musl and macOS; then libstdc++, libc++, GLib, Arrow and protobuf
     Message("heap-corruption", "malloc", r"malloc\.c:\d+:? (?:\(\w+\)|\w+): [Aa]ssertion .*"),
     Message("heap-corruption", "glibc", r"Fatal glibc error: malloc.*"),
     Message("check-failed", "glibc", r"Fatal glibc error: .*"),
@@ -40,6 +39,7 @@ MESSAGES = (
         "check-failed", "assertion", rf"{_WORD}:\d+: (?:libc\+\+ Hardening )?assertion .{{1,1000}} failed.*"
     ),
     Message("check-failed", "assertion", r"ERROR:\S{1,500}:\d+:\w{1,200}: assertion failed.*"),
+    Message("check-failed", "Check", rf"{_WORD}\.(?:cc|cpp|cu|h):\d+: +Check failed: .*"),
     Message("check-failed", "libprotobuf", r"\[libprotobuf FATAL \S{1,500}\] (?P<text>.+)"),
     Message("pure-virtual", "virtual", r"pure virtual method called|Pure virtual function called!?"),
     Message("pure-virtual", "virtual", r"deleted virtual method called|Deleted virtual function called!?"),
@@ -49,9 +49,7 @@ MESSAGES = (
     Message("abort", "terminating", r"libc\+\+abi(?:\.dylib)?: terminating$", Role.AFTERWORD),
     Message("abort", "rethrown", r"FATAL: exception not rethrown"),
     # Allocators: glibc before and since 2.26, macOS, tcmalloc, jemalloc
-    Message(
-        "heap-corruption", "Error", r"\*\*\* Error in [`'].{0,500}?': (?P<text>.{1,200}?)(?:: 0x\w+)? \*\*\*"
-    ),
+    Message("heap-corruption", "Error", r"Error in [`'].{0,500}?': (?P<text>.{1,200}?)(?:: 0x\w+)? \*\*\*"),
     Message(
         "heap-corruption", "glibc", r"glibc detected \*\*\* (?:\S{1,500}: )??(?P<text>\w+[( ].{1,200}?): 0x"
     ),
@@ -84,8 +82,6 @@ MESSAGES = (
     Message("load-error", "ld", r"Inconsistency detected by ld\.so: .+"),
     Message("load-error", "MKL", r"(?i:Intel (?:one)?MKL) FATAL ERROR: Cannot load .+"),
     # Libraries that call exit()
-    Message("exit", "Fortran", r"Fortran runtime error: .+"),
-    Message("exit", "STOP", r"(?:ERROR )?STOP(?: \S.{0,200})?$", alone=True),
     Message("exit", "libgomp", r"libgomp: (?:Thread creation failed|Out of memory).*"),
 )
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 
 from ...evidence import Evidence
 from ..frames import Stack, native, with_frames
@@ -29,9 +28,7 @@ def _read_backtrace(block: Block) -> Stack:
             if not stack.add(native(_CRATE_HASH.sub("", frame[2])), int(frame[1])):
                 break
         elif stack.frames and (place := _PLACE.match(line)):
-            if not stack.notes:
-                located = native(place=place[1])
-                stack.frames[-1] = replace(stack.frames[-1], file=located.file, line=located.line)
+            stack.locate_last(place[1])
         else:
             break
         block.take()
@@ -47,13 +44,15 @@ def _panic(match: re.Match[str], block: Block) -> Piece:
         text, place = (text[: ending.start()], ending[1]) if ending else (text, None)
     else:
         text, place = whole_message("", block), rest.rstrip(":")
-    stack = _read_backtrace(block)
-    evidence = Evidence(kind="panic", message=text, notes=stack.notes)
-    frames = stack.frames or ([native(place=place)] if place else [])
-    if not stack.frames:
-        evidence = replace(evidence, notes=("Rust prints a panic's stack only with RUST_BACKTRACE=1.",))
     role = Role.AFTERWORD if _SECOND_PANIC.match(text) else Role.MESSAGE
-    return Piece(role, with_frames(evidence, frames, match["thread"]))
+    stack = _read_backtrace(block)
+    if not stack.frames:
+        note = "Rust prints a panic's stack only with RUST_BACKTRACE=1."
+        return Piece(
+            role, Evidence(kind="panic", message=f"{place}: {text}" if place else text, notes=(note,))
+        )
+    evidence = Evidence(kind="panic", message=text, notes=stack.notes)
+    return Piece(role, with_frames(evidence, stack.frames, match["thread"]))
 
 
 @opens("overflowed", rf"{_THREAD} has overflowed its stack")

@@ -95,7 +95,7 @@ def _undefined(match: re.Match[str], block: Block) -> Piece:
     if not evidence.threads:
         evidence = replace(
             evidence,
-            threads=(Thread(crashed=True, frames=(native(place=match[1]),)),),
+            message=match[0],
             notes=("UBSan prints a stack only with UBSAN_OPTIONS=print_stacktrace=1.",),
         )
     return Piece(Role.REPORT, evidence)

@@ -29,6 +29,18 @@ _ENDINGS = (
     ("signal", rf"\((?:interrupted by )?signal:? \d+[,:] ?{_NAME}"),
     ("terminated", r"Command terminated by signal (?P<signal>\d+)$"),
 )
+# The C library's descriptions in other languages
+_TRANSLATED = {
+    "SIGSEGV": (
+        "Speicherzugriffsfehler", "Erreur de segmentation", "Violación de segmento", "Falha de segmentação",
+        "Errore di segmentazione", "Ошибка сегментирования", "段错误", "세그멘테이션 오류",
+    ),
+    "SIGABRT": (
+        "Abgebrochen", "Abandon", "Abortado", "Annullato", "Аварийный останов",
+        "已放弃", "中止", "중지됨",
+    ),
+}  # fmt: skip
+_CORE_DUMPED = r"\((?:core |Speicherabzug|`core'|imagem do|стек |образ |核心|コア|코어|creato dump).{0,40}\)$"
 
 
 def _ended(signal: str | None) -> Piece | None:
@@ -42,11 +54,7 @@ def _ending(match: re.Match[str], block: Block) -> Piece | None:
 @opens(signals.DESCRIPTION_CUES, rf"(?<![A-Za-z])(?=[A-Z]){_DESCRIBED}(?P<core> *\(core dumped\).*)?$")
 def _bare(match: re.Match[str], block: Block) -> Piece | None:
     """bash and dash print nothing but the description, right after whatever was on the line."""
-    if (
-        match["signal"] == "Abort"
-        or match["signal"].isupper()
-        or block.margin.endswith(('"', "'", "`", "# "))
-    ):
+    if match["signal"] == "Abort" or match["signal"].isupper() or block.margin.endswith("# "):
         return None
     after_progress = match["signal"] == "Segmentation fault" and block.margin.endswith(("]", "."))
     if match["core"] or after_progress or block.opens_line():
@@ -62,4 +70,15 @@ def _job(match: re.Match[str], block: Block) -> Piece | None:
     return _ended(signals.BY_NUMBER.get(int(match[1]) - 128))
 
 
-OPENERS = (*(Opener(cues, re.compile(pattern), _ending) for cues, pattern in _ENDINGS), _bare, _job)
+def _translated(signal: str, descriptions: tuple[str, ...]) -> Opener:
+    cues = " ".join(description.split()[-1] for description in descriptions)
+    pattern = re.compile(f"(?:{'|'.join(descriptions)}) ?{_CORE_DUMPED}")
+    return Opener(cues, pattern, lambda match, block: _ended(signal))
+
+
+OPENERS = (
+    *(Opener(cues, re.compile(pattern), _ending) for cues, pattern in _ENDINGS),
+    _bare,
+    _job,
+    *(_translated(signal, descriptions) for signal, descriptions in _TRANSLATED.items()),
+)

@@ -1,0 +1,37 @@
+"""Saved files to crashes: logs, JSON reports and JUnit XML, told apart by their content."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from ..model import Crash
+from .decoding import BadInput, decoded
+from .json_report import read_report
+from .junit import read_junit
+from .logs import read_log
+
+__all__ = ["BadInput", "read_saved"]
+
+_REPORT = re.compile(
+    r'\s*\{(?=\s*"(?:version|crashes)"\s*:|[^\n]*"crashes"\s*:\s*\[|\s*\n.*"crashes"\s*:\s*\[)', re.S
+)
+_XML = re.compile(r"\s*<(?:\?xml|!DOCTYPE (?!html)|!--|testsuite|testcase)")
+
+
+def read_saved(stream: BinaryIO) -> Iterator[Crash]:
+    """Raises BadInput, with a reason of one line, for what cannot be read."""
+    try:
+        head, text = decoded(stream)
+        if _REPORT.match(head):
+            yield from read_report(text)
+        elif _XML.match(head):
+            yield from read_junit(text)
+        else:
+            yield from read_log(text)
+    except (EOFError, zlib.error) as error:
+        raise BadInput(f"the gzip file is cut short or damaged ({error})") from None
+    except OSError as error:
+        raise BadInput(error.strerror or str(error)) from None

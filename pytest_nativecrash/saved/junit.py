@@ -1,0 +1,104 @@
+"""JUnit XML: this plugin's reports in failure bodies, and any other text as a log."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from xml.parsers import expat
+
+from ..model import Crash
+from .decoding import BadInput
+from .logs import read_log
+
+_BODIES = ("failure", "error", "rerunFailure", "rerunError", "flakyFailure", "flakyError")
+_OUTPUTS = ("system-out", "system-err")
+#: A longer text is read in parts of this size.
+_PART = 8 << 20
+_SIGNATURE = re.compile(r"^Signature: ", re.MULTILINE)
+
+
+def read_junit(chunks: Iterable[str]) -> Iterator[Crash]:
+    reader = _Reader()
+    # The text is decoded already, whatever its declaration says.
+    parser = expat.ParserCreate("utf-8")
+    parser.buffer_text = True
+    parser.StartDoctypeDeclHandler = _refuse_doctype
+    parser.StartElementHandler = reader.start
+    parser.EndElementHandler = reader.end
+    parser.CharacterDataHandler = reader.text
+    started = False
+    try:
+        for chunk in chunks:
+            parser.Parse(chunk if started else chunk.lstrip())
+            started = True
+            yield from reader.found
+            reader.found.clear()
+        parser.Parse("", True)
+    except expat.ExpatError as error:
+        raise BadInput(f"not valid XML: {error}") from None
+    yield from reader.found
+
+
+def _refuse_doctype(*declaration: object) -> None:
+    raise BadInput("XML with a DOCTYPE is refused, since its entities can expand without bound")
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.found: list[Crash] = []
+        self._is_junit = False
+        self._nodeid: str | None = None
+        self._message = ""
+        self._parts: list[str] | None = None
+        self._size = 0
+        self._in_bodies: set[str] = set()
+        self._has_own_report = False
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        if not self._is_junit and tag not in ("testsuites", "testsuite", "testcase"):
+            raise BadInput(f"not JUnit XML: it starts with <{tag[:40]}>")
+        self._is_junit = True
+        if tag == "testcase":
+            self._nodeid = _nodeid(attributes)
+        elif tag in _BODIES + _OUTPUTS:
+            self._parts, self._size, self._message = [], 0, attributes.get("message", "")
+
+    def text(self, data: str) -> None:
+        if self._parts is not None:
+            self._parts.append(data)
+            self._size += len(data)
+            if self._size > _PART:
+                whole, _, rest = "".join(self._parts).rpartition("\n")
+                self._read(whole or rest, is_body=False)
+                self._parts, self._size = [rest] if whole else [], 0
+
+    def end(self, tag: str) -> None:
+        if tag == "testcase":
+            self._nodeid, self._has_own_report, self._in_bodies = None, False, set()
+        elif tag in _BODIES + _OUTPUTS and self._parts is not None:
+            self._read("".join(self._parts).strip() or self._message, is_body=tag in _BODIES)
+            self._parts = None
+
+    def _read(self, text: str, is_body: bool) -> None:
+        # A test's output tells again what its failure has told.
+        if self._has_own_report and not is_body:
+            return
+        for crash in read_log([text], self._nodeid):
+            if is_body:
+                self._in_bodies.add(crash.kind)
+                self._has_own_report |= _SIGNATURE.search(text) is not None
+            elif crash.kind in self._in_bodies:
+                continue
+            self.found.append(replace(crash, nodeid=self._nodeid))
+
+
+def _nodeid(attributes: dict[str, str]) -> str | None:
+    """Undoes pytest's `tests/test_a.py::TestB::test_c` → `tests.test_a.TestB` and `test_c`."""
+    name, parts = attributes.get("name", ""), attributes.get("classname", "").split(".")
+    if parts == [""]:
+        return name or None
+    module = len(parts)
+    while module > 1 and parts[module - 1][:1].isupper():
+        module -= 1
+    return "::".join(["/".join(parts[:module]) + ".py", *parts[module:], name])
