@@ -18,7 +18,7 @@ from .saved import BadInput, read_saved
 FOUND, NONE_FOUND, BAD_INPUT = 0, 1, 2
 MOST_CRASHES = 5_000
 #: Past this many frames in all, a crash keeps only what the first of its signature does not tell.
-MOST_FRAMES = 50_000
+MOST_FRAMES = 25_000
 _STACK_DROPPED = "The stack is left out to save memory; an earlier crash with this signature has one."
 
 

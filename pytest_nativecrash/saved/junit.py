@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from xml.parsers import expat
 
 from ..model import Crash
@@ -15,6 +14,7 @@ _BODIES = ("failure", "error", "rerunFailure", "rerunError", "flakyFailure", "fl
 _OUTPUTS = ("system-out", "system-err")
 #: A longer text is read in parts of this size.
 _PART = 8 << 20
+_CHUNK = 1 << 16
 _SIGNATURE = re.compile(r"^Signature: ", re.MULTILINE)
 
 
@@ -84,13 +84,13 @@ class _Reader:
         # A test's output tells again what its failure has told.
         if self._has_own_report and not is_body:
             return
-        for crash in read_log([text], self._nodeid):
+        for crash in read_log((text[at : at + _CHUNK] for at in range(0, len(text), _CHUNK)), self._nodeid):
             if is_body:
                 self._in_bodies.add(crash.kind)
                 self._has_own_report |= _SIGNATURE.search(text) is not None
             elif crash.kind in self._in_bodies:
                 continue
-            self.found.append(replace(crash, nodeid=self._nodeid))
+            self.found.append(crash)
 
 
 def _nodeid(attributes: dict[str, str]) -> str | None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator
 
 from ..analysis import analyse
@@ -14,35 +14,31 @@ from .printed_report import OPENERS, Reported
 
 # Where Docker's json-file driver, journalctl -o json and log collectors put the line.
 _JSON_FIELDS = ("log", "MESSAGE", "message", "textPayload")
+_JSON_LINE = re.compile(r'^\{".*', re.MULTILINE)
 
 
 def read_log(chunks: Iterable[str], nodeid: str | None = None) -> Iterator[Crash]:
-    for evidence in read_traces(itertools.chain.from_iterable(_batches(chunks)), OPENERS):
+    for evidence in read_traces(_whole_lines(chunks), OPENERS):
         yield evidence.crash(nodeid) if isinstance(evidence, Reported) else analyse(evidence, nodeid)
 
 
-def _batches(chunks: Iterable[str]) -> Iterator[list[str]]:
+def _whole_lines(chunks: Iterable[str]) -> Iterator[str]:
+    """Many lines at a time, which is much quicker than one by one."""
     rest = ""
     for chunk in chunks:
         text = rest + chunk
-        # A progress bar ends its lines with CR alone. The last CR may be half of a CRLF.
-        held = "\r" if text.endswith("\r") else ""
-        text = text.removesuffix(held).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-        *lines, rest = text.split("\n")
-        # The end of an endless line is kept, since that is where a crash would be printed.
-        if len(rest) > 2 * LINE_LENGTH:
-            lines.append(rest[:-LINE_LENGTH])
-            rest = rest[-LINE_LENGTH:]
-        rest += held
-        yield list(map(_unwrapped, lines)) if '{"' in text else lines
-    yield [_unwrapped(rest)]
+        # The last CR may be half of a CRLF.
+        end = text.rfind("\n") + 1 or text.rfind("\r", 0, -2) + 1 or max(len(text) - LINE_LENGTH, 0)
+        lines, rest = text[:end], text[end:]
+        if lines:
+            yield _JSON_LINE.sub(_unwrapped, lines) if '{"' in lines else lines
+    yield _JSON_LINE.sub(_unwrapped, rest)
 
 
-def _unwrapped(line: str) -> str:
-    if not line.startswith('{"'):
-        return line
+def _unwrapped(line: re.Match[str]) -> str:
     try:
-        entry = json.loads(line)
+        entry = json.loads(line[0])
     except (ValueError, RecursionError):
-        return line
-    return next((entry[field] for field in _JSON_FIELDS if isinstance(entry.get(field), str)), line)
+        return line[0]
+    texts = (text for field in _JSON_FIELDS if isinstance(text := entry.get(field), str))
+    return next(texts, line[0]).removesuffix("\n")

@@ -25,19 +25,23 @@ _ECHO = re.compile(
 
 
 def read_traces(lines: Iterable[str], more_openers: Sequence[Opener] = ()) -> Iterator[Evidence]:
-    """One Evidence for each crash or native error, in order. `lines` is read once and never held whole."""
+    """One Evidence for each crash or native error, in order.
+
+    `lines` is read once and never held whole. Each item is one line or several whole lines.
+    """
     return join(_sightings(lines, (*more_openers, *OPENERS)))
 
 
-@functools.lru_cache(maxsize=1024)
-def _candidates(openers: tuple[Opener, ...], cues: frozenset[bytes]) -> list[Opener]:
-    return [opener for opener in openers if not cues.isdisjoint(opener.cues.encode().split())]
-
-
 def _sightings(lines: Iterable[str], openers: tuple[Opener, ...]) -> Iterator[Sighting]:
-    log = Log(lines, frozenset(" ".join(opener.cues for opener in openers).encode().split()))
+    cued = [(frozenset(opener.cues.encode().split()), opener) for opener in openers]
+
+    @functools.lru_cache(maxsize=1024)
+    def candidates(cues: frozenset[bytes]) -> list[Opener]:
+        return [opener for wanted, opener in cued if wanted & cues]
+
+    log = Log(lines, frozenset().union(*(wanted for wanted, _ in cued)))
     for number, line, cues in log.cued_lines():
-        for opener in _candidates(openers, cues):
+        for opener in candidates(cues):
             match = opener.pattern.search(line)
             if not match or _ECHO.search(line, max(match.start() - 700, 0), match.start()):
                 continue

@@ -79,6 +79,10 @@ class Stack:
             self.notes = (TOO_DEEP,)
         return True
 
+    def skip(self) -> None:
+        """The trace itself says that it leaves frames out here."""
+        self._next = None
+
     def locate_last(self, place: str) -> None:
         """For formats that print a frame's source on the line below it."""
         if self.frames and not self.notes:

@@ -10,16 +10,18 @@ from collections.abc import Iterable, Iterator
 from . import limits
 from .margins import Margin, writer
 
-_BATCH = 128
+_BATCH = 1 << 15
 _LOOK_BACK = 400
 # Lines of other processes that may lie between two lines of one trace.
 _FOREIGN_LINES = 300
 # Colour and cursor codes, also as they look once the escape byte was spelled out or replaced.
-_ESCAPE = re.compile(
-    r"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\([A-Z])"
-    r"|(?:\^\[|#x1B|#033|\ufffd|\u241b)\[[\d;]{0,40}[mK]"
-)
-_ESCAPE_STARTS = ("\x1b", "^[", "#x1B", "#033", "\ufffd", "\u241b")
+_ESCAPES = [
+    ("\x1b", re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\([A-Z])")),
+    *(
+        (start, re.compile(re.escape(start) + r"[\d;]{0,40}[mK]"))
+        for start in ("^[[", "#x1B[", "#033[", "\ufffd[", "\u241b[")
+    ),
+]
 _LETTERS_ONLY = bytes(
     code if chr(code).isalpha() or code > 127 or code in b"#\n" else 32 for code in range(256)
 )
@@ -38,7 +40,7 @@ class Log:
         """Number, text and cues of each line that holds a cue and that no format has taken."""
         while True:
             upcoming = self._cued[0][0] if self._cued else self._first + len(self._window)
-            if (spent := upcoming - self._first - _LOOK_BACK) > _BATCH:
+            if (spent := upcoming - self._first - _LOOK_BACK) > len(self._window) // 2:
                 del self._window[:spent], self._taken[:spent]
                 self._first += spent
             if self._cued:
@@ -68,23 +70,38 @@ class Log:
 
     def _read_batch(self) -> bool:
         # Whole batches go through C loops; most of a big log never meets a line of Python.
-        batch = list(itertools.islice(self._source, _BATCH))
+        batch, size = [], 0
+        for part in self._source:
+            batch.append(part.removesuffix("\n").rstrip("\r"))
+            if (size := size + len(part) + 1) >= _BATCH:
+                break
         if not batch:
             return False
-        text = "\n".join(map(str.rstrip, batch))
-        if any(start in text for start in _ESCAPE_STARTS):
-            text = _ESCAPE.sub("", text)
-        lines = text.replace("\r", "\n").replace("\xa0", " ").split("\n")
-        if max(map(len, lines)) > (size := limits.LINE_LENGTH):
-            lines = [line[at : at + size] for line in lines for at in range(0, len(line) or 1, size)]
-        words = "\n".join(lines).encode("utf-8", "replace").translate(_LETTERS_ONLY)
-        if not self._cues.isdisjoint(words.split()):
-            cues = map(self._cues.intersection, map(bytes.split, words.split(b"\n")))
-            start = self._first + len(self._window)
-            self._cued.extend((number, found) for number, found in enumerate(cues, start) if found)
+        text = "\n".join(batch)
+        if "\r" in text:
+            # A progress bar ends its lines with CR alone.
+            text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+        for start, pattern in _ESCAPES:
+            if start in text:
+                text = pattern.sub("", text)
+        text = text.replace("\xa0", " ").replace("\ufeff", "")
+        lines = text.split("\n")
+        if max(map(len, lines)) > limits.LINE_LENGTH:
+            lines = [part for line in lines for part in _parts(line)]
+            text = "\n".join(lines)
+        words = text.encode("utf-8", "replace").translate(_LETTERS_ONLY)
+        if found := self._cues.intersection(words.split()):
+            cues = list(map(found.intersection, map(bytes.split, words.split(b"\n"))))
+            self._cued.extend(itertools.compress(enumerate(cues, self._first + len(self._window)), cues))
         self._window += lines
         self._taken += bytes(len(lines))
         return True
+
+
+def _parts(line: str) -> list[str]:
+    """The last part is the whole one, since a dying process writes at the end of a line."""
+    ends = range(len(line), 0, -limits.LINE_LENGTH)
+    return [line[max(end - limits.LINE_LENGTH, 0) : end] for end in reversed(ends)] or [""]
 
 
 class Block:

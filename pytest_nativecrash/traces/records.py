@@ -60,8 +60,11 @@ def join(sightings: Iterable[Sighting]) -> Iterator[Evidence]:
         if seen.cut_short:
             evidence = replace(evidence, notes=(*evidence.notes, _CUT_SHORT))
         record = _latest(records, seen.writer)
+        if role is Role.OBITUARY and record and not _belongs(seen, record):
+            record = _unannounced(records, evidence.signal)
         if record and _belongs(seen, record):
-            record.evidence = _merged(record.evidence, evidence)
+            if evidence != record.evidence:
+                record.evidence = _merged(record.evidence, evidence)
             if evidence.error_type and not record.evidence.signal:
                 # Where an error was last seen as an exception shows whether it was caught in the end.
                 record.evidence = replace(record.evidence, fatal=evidence.fatal)
@@ -82,6 +85,12 @@ def _latest(records: deque[_Record], writer: str | None) -> _Record | None:
     if own and writer:
         return own
     return next((record for record in reversed(records) if None in (writer, record.writer)), None)
+
+
+def _unannounced(records: deque[_Record], signal: str | None) -> _Record | None:
+    """A launcher lists its dead processes together, after all of them have spoken."""
+    waiting = (record for record in records if Role.OBITUARY not in record.roles)
+    return next((record for record in waiting if record.evidence.signal == signal), None)
 
 
 def _belongs(seen: Sighting, record: _Record) -> bool:

@@ -22,6 +22,7 @@ BY_DESCRIPTION = {
 # 7 and 10 are left out: each is SIGBUS on only one of Linux and macOS.
 BY_NUMBER = {4: "SIGILL", 5: "SIGTRAP", 6: "SIGABRT", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV"}
 FATAL = frozenset(BY_DESCRIPTION.values())
+NAME_CUES = " ".join(sorted(FATAL))
 
 #: Pattern and cues for any description.
 DESCRIPTION = "(?i:{})".format("|".join(sorted(BY_DESCRIPTION, key=len, reverse=True)))

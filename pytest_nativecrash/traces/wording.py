@@ -6,6 +6,9 @@ import re
 
 from .log import Block
 
+#: A path at the start of a message. It stops at the signs that end a line prefix.
+PATH = r"(?<![^\s:|>])[^\s:|>]{1,500}"
+
 _MESSAGE_LINES = 12
 _TRACE_STARTS = re.compile(
     r"Stack trace(?: returned \d+ entries)?:|\[bt\] \(|Exception raised from |frame #0: |stack backtrace:"
@@ -45,7 +48,9 @@ def whole_message(first: str, block: Block) -> str:
 
 def innermost(text: str) -> str:
     """A dmlc message as it was first thrown, without the time."""
-    return _DMLC_STAMP.split(text)[-1].strip()
+    # What stands before any stamp, such as "Error in operator conv0: ", is worth keeping.
+    start, *thrown = _DMLC_STAMP.split(text)
+    return (start + "".join(thrown[-1:])).strip()
 
 
 def _is_unfinished(line: str) -> bool:

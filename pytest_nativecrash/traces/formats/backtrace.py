@@ -7,7 +7,7 @@ import re
 
 from ...evidence import Evidence
 from ...model import Frame
-from .. import signals
+from .. import limits, signals
 from ..frames import Stack, native, without_handler
 from ..log import Block
 from ..pieces import Piece, Role, opens
@@ -18,6 +18,7 @@ _DISTANCE = re.compile(rf"([+-]) ?({_HEX}) ?$")
 _MACOS = re.compile(r"\d{1,4} +(\S{1,300}) +0x[0-9a-f]{8,16} (.+) \+ (\d{1,20})$")
 # A second frame's start or end in the middle of a line.
 _MIXED = re.compile(r"\[bt\]|\[0x[0-9a-f]{4}|0x0000[0-9a-f]{12}|Stack trace")
+_MAPPING = re.compile(r"[0-9a-f]{8,16}-[0-9a-f]{8,16} [rwxps-]{4} \w+ \w+:\w+ \d+ *(.*)")
 _LABEL = re.compile(r"(?:\[bt\] \((\d{1,6})\)|\[ ?(\d{1,6})\]) *")
 
 
@@ -60,7 +61,13 @@ def read_stack(block: Block, patience: int = 4) -> Stack:
 
 @opens("Backtrace", r"======= Backtrace: =========")
 def _glibc(match: re.Match[str], block: Block) -> Piece:
-    return Piece(Role.STACK, read_stack(block).onto(Evidence()))
+    stack = read_stack(block)
+    # The memory map is long enough to part the message from the shell's "Aborted".
+    libraries: dict[str, None] = {}
+    while mapping := block.take_if(_MAPPING, 3):
+        if ".so" in mapping[1] and len(libraries) < limits.LIBRARIES:
+            libraries[mapping[1]] = None
+    return Piece(Role.STACK, stack.onto(Evidence(libraries=tuple(libraries))))
 
 
 _MPI_SIGNAL = re.compile(r"Signal: ([A-Za-z /-]+)")

@@ -27,7 +27,12 @@ _LOAD_FAILED = (
 _NATIVE = (
     ("check-failed", "MXNetError", r"MXNetError$", r""),
     ("panic", "PanicException", r"PanicException$", r""),
-    ("load-error", "ImportError OSError RuntimeError", r"(?:Import|OS|Runtime)Error$", _LOAD_FAILED),
+    (
+        "load-error",
+        "ImportError OSError RuntimeError NotFoundError",
+        r"(?:Import|OS|Runtime|NotFound)Error$",
+        _LOAD_FAILED,
+    ),
     ("check-failed", "TVMError DGLError XGBoostError", r"(?:TVM|DGL|XGBoost)Error$", r"^\[\d\d:|^Traceback"),
     (
         "check-failed",
@@ -77,4 +82,13 @@ def _exception(match: re.Match[str], block: Block) -> Piece | None:
     return raised(stack.onto(Evidence(kind=kind, message=text, error_type=name)), block.preceding())
 
 
-OPENERS = (_exception,)
+@opens("Original", r"Original error was: (.+)")
+def _numpy_import(match: re.Match[str], block: Block) -> Piece | None:
+    """NumPy ends a page of advice with the loader's words."""
+    if not re.search(_LOAD_FAILED, match[1]):
+        return None
+    evidence = Evidence(kind="load-error", message=match[1], error_type="ImportError")
+    return replace(raised(evidence, ()), chained=True)
+
+
+OPENERS = (_exception, _numpy_import)

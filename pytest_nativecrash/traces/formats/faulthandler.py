@@ -40,7 +40,7 @@ def _read_threads(block: Block, evidence: Evidence) -> Evidence:
         if heading := _THREAD.match(line):
             thread = Thread(int(heading[2], 16) if heading[2] else None, heading[3], heading[1] != "Thread")
             # A second current thread is another process's.
-            if (key := thread.crashed or thread.id) in seen:
+            if (key := None if thread.crashed else thread.id) in seen:
                 break
             seen.add(key)
             stacks.append((thread, Stack()))

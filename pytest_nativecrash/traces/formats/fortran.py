@@ -34,7 +34,7 @@ def _read_backtrace(block: Block) -> Stack:
     return stack
 
 
-@opens("received", r"Program received signal (SIG[A-Z]+): ")
+@opens(signals.NAME_CUES, r"Program received signal (SIG[A-Z]+): ")
 def _signal(match: re.Match[str], block: Block) -> Piece | None:
     if not (signal := signals.named(match[1])):
         return None

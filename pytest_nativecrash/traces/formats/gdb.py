@@ -16,7 +16,10 @@ from ..log import Block
 from ..pieces import Piece, Role, opens
 from ..tracebacks import python_frame
 
-_PAGER = re.compile(r"-{2,3} ?Type (?:<(?:return|RET)> *)?(?:to continue|for more),.{0,60}?-{2,3}\w{0,4}")
+# In a narrow terminal, only the end of the prompt is shown.
+_PAGER = re.compile(
+    r"-{2,3} ?Type (?:<(?:return|RET)> *)?(?:to continue|for more),.{0,60}?-{2,3}\w{0,4}|^<.{0,70} paging--\w?"
+)
 _NUMBERED = re.compile(r"#(\d{1,7}) +(.*)")
 _ADDRESS = re.compile(r"0x[0-9a-f]{1,16} in ")
 _ARGUMENTS = re.compile(r" ?\( ?[\w#.$]{1,200}(?:@entry)?=| \((?:\.\.\.)?\)$")
@@ -70,7 +73,7 @@ def _unwrapped(block: Block, first: str) -> Iterator[str]:
     parts = [first] if first else []
     stop_frame_due = not first
     for raw in block.following(_PATIENCE):
-        line = _PAGER.sub("", raw) if "Type " in raw else raw
+        line = _PAGER.sub("", raw) if "--" in raw else raw
         if _ENDS_SESSION.match(line):
             break
         if raw and not line:
@@ -127,7 +130,10 @@ def _read_session(block: Block, evidence: Evidence, threads: Backtraces, first: 
     return with_python(threads.onto(evidence), python.frames)
 
 
-@opens("received", r'(?:Program|Thread (?:\d+\.)?(\d{1,9})(?: "(.{0,64})")?) received signal (\w+), ')
+@opens(
+    f"{signals.NAME_CUES} SIGINT SIGTERM SIGSTOP SIGPIPE EXC",
+    r'(?:Program|Thread (?:\d+\.)?(\d{1,9})(?: "(.{0,64})")?) received signal (\w+), ',
+)
 def _stopped(match: re.Match[str], block: Block) -> Piece:
     threads = Backtraces(int(match[1] or 1))
     threads.names[threads.crashed] = match[2]

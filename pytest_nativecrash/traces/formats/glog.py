@@ -77,7 +77,7 @@ def _check_trace(match: re.Match[str], block: Block) -> Piece:
 
 
 @opens(
-    "received",
+    signals.NAME_CUES,
     r"\*\*\* (SIG[A-Z]{3,4}) (?:\(@(?:0x([0-9a-f]{1,16})|0|\(nil\))\) )?.{0,20}?received (?:by|at) .*",
 )
 def _signal(match: re.Match[str], block: Block) -> Piece | None:

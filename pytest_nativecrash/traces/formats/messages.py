@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ...evidence import Evidence
 from ..log import Block
 from ..pieces import Opener, Piece, Role, opens
+from ..wording import PATH
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,6 @@ class Message:
         return Piece(self.role, Evidence(kind=self.kind, message=match.groupdict().get("text") or match[0]))
 
 
-_WORD = r"(?<!\S)\S{1,500}"
 _ALLOCATOR = (
     r"(?:free|malloc|realloc|calloc|munmap_chunk|mremap_chunk|malloc_consolidate"
     r"|_?int_\w{1,20}|tcache_\w{1,20})"
@@ -33,13 +33,13 @@ MESSAGES = (
     Message("heap-corruption", "malloc", r"malloc\.c:\d+:? (?:\(\w+\)|\w+): [Aa]ssertion .*"),
     Message("heap-corruption", "glibc", r"Fatal glibc error: malloc.*"),
     Message("check-failed", "glibc", r"Fatal glibc error: .*"),
-    Message("check-failed", "Assertion", rf"{_WORD}:\d+: (?:.{{0,2000}}?: )?Assertion [`'‘].*"),
+    Message("check-failed", "Assertion", rf"{PATH}:\d+: (?:.{{0,1000}}?: )?Assertion [`'‘].*"),
     Message("check-failed", "Assertion", r"Assertion failed: .{1,2000}(?:, line \d+\.|: \d+\))$"),
     Message(
-        "check-failed", "assertion", rf"{_WORD}:\d+: (?:libc\+\+ Hardening )?assertion .{{1,1000}} failed.*"
+        "check-failed", "assertion", rf"{PATH}:\d+: (?:libc\+\+ Hardening )?assertion .{{1,1000}} failed.*"
     ),
     Message("check-failed", "assertion", r"ERROR:\S{1,500}:\d+:\w{1,200}: assertion failed.*"),
-    Message("check-failed", "Check", rf"{_WORD}\.(?:cc|cpp|cu|h):\d+: +Check failed: .*"),
+    Message("check-failed", "Check", rf"{PATH}\.(?:cc|cpp|cu|h):\d+: +Check failed: .*"),
     Message("check-failed", "libprotobuf", r"\[libprotobuf FATAL \S{1,500}\] (?P<text>.+)"),
     Message("pure-virtual", "virtual", r"pure virtual method called|Pure virtual function called!?"),
     Message("pure-virtual", "virtual", r"deleted virtual method called|Deleted virtual function called!?"),
@@ -58,8 +58,8 @@ MESSAGES = (
     Message(
         "heap-corruption",
         "invalid corrupted corruption unaligned double mismatching smallbin largebin chunks",
-        rf"\b{_ALLOCATOR}\(\): (?:invalid|corrupt|memory corr|unaligned|double free|mismatching|too many chunks"
-        r"|smallbin|largebin|unsorted).{0,80}$",
+        rf"\b{_ALLOCATOR}\(\): (?:invalid|corrupt|memory corr|unaligned|double free|mismatching"
+        r"|too many chunks|smallbin|largebin|unsorted).{0,80}$",
     ),
     Message(
         "heap-corruption",
@@ -77,7 +77,7 @@ MESSAGES = (
     Message(
         "load-error", "lookup relocation", r"(?:symbol lookup|relocation) error: (?P<text>\S{1,500}: .+)"
     ),
-    Message("load-error", "version", rf"{_WORD}: version [`'][\w.]{{1,50}}' not found \(required by .*"),
+    Message("load-error", "version", rf"{PATH}: version [`'][\w.]{{1,50}}' not found \(required by .*"),
     Message("load-error", "dyld", r"dyld(?:\[\d+\])?: (?P<text>(?:Library not loaded|Symbol not found): .+)"),
     Message("load-error", "ld", r"Inconsistency detected by ld\.so: .+"),
     Message("load-error", "MKL", r"(?i:Intel (?:one)?MKL) FATAL ERROR: Cannot load .+"),

@@ -10,13 +10,14 @@ from ...model import Frame, Thread
 from ..frames import Stack, native
 from ..log import Block
 from ..pieces import Piece, Role, opens
+from ..wording import PATH
 
 _FRAME = re.compile(r"#(\d{1,6}) +(?:0x[0-9a-f]{1,16} *)?(?:in )?(.*)")
 _BUILD_ID = re.compile(r" \(BuildId: \w+\)$")
 _MODULE = re.compile(r"\(([^()]{1,1000}?)(?::\w{1,10})?\+0x([0-9a-f]{1,16})\)$|\(<unknown module>\)$")
 _SOURCE = re.compile(r"\S*:\d+$|\S*/\S*$|\S*\.(?:c|cc|cpp|cxx|h|hpp|inc|rs|S)$|<null>$")
 _OPENING = r"(?:==\d+== ?)?(?:ERROR|WARNING|FATAL): (\w{1,30}Sanitizer):? (.+)"
-_UNDEFINED = r"(?<!\S)(\S{1,500}:\d+:\d+): runtime error: (.+)"
+_UNDEFINED = rf"({PATH}:\d+:\d+): runtime error: (.+)"
 _NEXT_REPORT = re.compile(r"(?:ERROR|WARNING): \w{1,30}Sanitizer|: runtime error: ")
 _ADDRESS = re.compile(r" on (?:unknown )?address 0x([0-9a-f]{1,16})")
 _REGISTERS = re.compile(r" (?:at pc |\(pc |\(pid=).*")

@@ -22,11 +22,11 @@ _ENDINGS = (
     ("Signals", rf"died with <Signals\.{_NAME}"),
     ("killed", rf"is killed by signal: {_DESCRIBED}"),
     ("terminated", rf"process \d+ terminated with signal {_NAME}"),
-    ("received", rf"Signal \d+ \({_NAME}\) received by PID"),
+    ("PID", rf"Signal \d+ \({_NAME}\) received by PID"),
     ("workers", rf"exit codes of the workers are \{{{_NAME}"),
     ("exited", rf"exited on signal \d+ \({_DESCRIBED}\)"),
     ("srun", rf"srun: error: \S{{1,200}} tasks? [\d,-]+: {_DESCRIBED}"),
-    ("signal", rf"\((?:interrupted by )?signal:? \d+[,:] ?{_NAME}"),
+    (signals.NAME_CUES, rf"\((?:interrupted by )?signal:? \d+[,:] ?{_NAME}"),
     ("terminated", r"Command terminated by signal (?P<signal>\d+)$"),
 )
 # The C library's descriptions in other languages
@@ -62,9 +62,7 @@ def _bare(match: re.Match[str], block: Block) -> Piece | None:
     return None
 
 
-@opens(
-    "exit exited", r"(?:completed with|finished with|failed:|returned|exited with) (?:exit )?code (13\d)\b"
-)
+@opens("code", r"(?:completed with|finished with|failed:|returned|exited with) (?:exit )?code (13\d)\b")
 def _job(match: re.Match[str], block: Block) -> Piece | None:
     """CI runners and Docker pass on the shell's 128 + signal."""
     return _ended(signals.BY_NUMBER.get(int(match[1]) - 128))

@@ -45,6 +45,8 @@ def _read(block: Block, stack: Stack) -> Piece:
             if not stack.add(_frame(match[2]), int(match[1])):
                 break
             block.take()
+        elif line == "<omitting python frames>":
+            stack.skip()
         elif line.startswith(_RAISED_FROM):
             break
     # The first frames are of the code that takes the trace, and may have no name to tell them by.
@@ -53,7 +55,7 @@ def _read(block: Block, stack: Stack) -> Piece:
     before = block.preceding()
     lines: list[str] = []
     for line in itertools.islice(before, _MESSAGE_LINES):
-        if (match := _EXCEPTION.search(line)) and not line.startswith("CUDA"):
+        if match := _EXCEPTION.search(line):
             message = "\n".join(filter(None, [match["text"], *reversed(lines)]))
             kind = "out-of-memory" if match["type"].endswith("OutOfMemoryError") else "check-failed"
             return raised(stack.onto(Evidence(kind=kind, message=message, error_type=match["type"])), before)

@@ -1,0 +1,194 @@
+"""The `explain` command: files of each kind, its output and its exit status."""
+
+import gzip
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+import pytest
+
+from pytest_nativecrash import cli
+from pytest_nativecrash.report import document, summary
+from pytest_nativecrash.report.headline import headline
+from pytest_nativecrash.report.text import plain
+from pytest_nativecrash.saved import json_report, read_saved
+
+SAMPLES = Path(__file__).with_name("samples")
+LOG = (SAMPLES / "gdb_paged.log").read_text(encoding="utf-8")
+
+
+def crash_of(path):
+    with open(path, "rb") as stream:
+        (crash,) = read_saved(stream)
+    return crash
+
+
+CRASH = crash_of(SAMPLES / "gdb_paged.log")
+
+
+def junit(*cases):
+    return f'<?xml version="1.0" encoding="utf-8"?><testsuites><testsuite>{"".join(cases)}</testsuite></testsuites>'
+
+
+def case(body, output="", name="test_b[1.5]"):
+    return (
+        f'<testcase classname="tests.test_a.TestA" name="{name}"><failure message="x">{escape(body)}</failure>'
+        f"<system-err>{escape(output)}</system-err></testcase>"
+    )
+
+
+@pytest.fixture
+def explain(tmp_path, capsys):
+    def run(*contents, options=()):
+        paths = [tmp_path / f"file{n}" for n in range(len(contents))]
+        for path, content in zip(paths, contents, strict=True):
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return cli.main(["explain", *options, *map(str, paths)]), *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def crashes(explain):
+    return lambda *contents: document.loads(explain(*contents, options=["--json"])[1])
+
+
+def test_report_of_one_log(explain):
+    assert explain(LOG) == (0, plain(CRASH) + "\n", "")
+
+
+def test_standard_input_through_the_module():
+    command = [sys.executable, "-m", "pytest_nativecrash", "explain", "--json", "-"]
+    done = subprocess.run(command, input=gzip.compress(LOG.encode()), capture_output=True, check=True)
+    assert document.loads(done.stdout.decode()) == [CRASH]
+
+
+@pytest.mark.parametrize("content", ["", "12 passed\n", "{'loss': 0.1}\n", junit(), document.dumps([])])
+def test_no_crash(explain, content):
+    status, out, _ = explain(content, options=["--json"])
+    assert (status, json.loads(out)["crashes"]) == (1, [])
+
+
+SAVED_AS = {
+    "CRLF": LOG.replace("\n", "\r\n"),
+    "CR": LOG.replace("\n", "\r"),
+    "BOM": LOG.encode("utf-8-sig"),
+    "UTF-16": LOG.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 without BOM": LOG.encode("utf-16-le"),
+    "Latin-1": ("Größe\n" + LOG).encode("latin-1"),
+    "gzip of UTF-16": gzip.compress(LOG.encode("utf-16")),
+    "Docker's JSON lines": "".join(json.dumps({"log": line}) + "\n" for line in LOG.splitlines(True)),
+    "after a long progress bar": "50%\r" * 50_000 + LOG,
+    "after an endless line": "." * 200_000 + "\n" + LOG,
+    "across two chunks": ("\n" * 32_400 + LOG).replace("\n", "\r\n"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_log_as_people_save_it(crashes, form):
+    assert crashes(SAVED_AS[form]) == [CRASH]
+
+
+BAD = {
+    "a binary file": b"\x7fELF\x02\x01\x01" + bytes(99),
+    "binary": bytes(range(256)),
+    "unpack it first": b"PK\x03\x04 and so on",
+    "cut short": gzip.compress(LOG.encode())[:-20],
+    "version 2": '{"version": 2, "crashes": []}',
+    "not valid JSON": '{"version": 1, "crashes": [',
+    'malformed "kind"': '{"version": 1, "crashes": [{"kind": 5}]}',
+    'malformed "culprit.line"': '{"version": 1, "crashes": [{"kind": "abort", "culprit": {"line": "7"}}]}',
+    'malformed "fault_address"': '{"version": 1, "crashes": [{"kind": "abort", "fault_address": "null"}]}',
+    "not valid XML": "<testsuite><testcase></testsuite>",
+    "not JUnit XML": '<?xml version="1.0"?><coverage/>',
+    "DOCTYPE": '<?xml version="1.0"?><!DOCTYPE a [<!ENTITY b "c">]><testsuite>&b;</testsuite>',
+}
+
+
+@pytest.mark.parametrize("reason", BAD)
+def test_bad_input(explain, reason):
+    status, out, err = explain(BAD[reason])
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert reason in err and "file0" in err
+
+
+@pytest.mark.parametrize("name", ["gone.log", "."])
+def test_unreadable_file_does_not_hide_the_others(tmp_path, capsys, name):
+    assert cli.main(["explain", str(tmp_path / name), str(SAMPLES / "gdb_paged.log")]) == 2
+    out, err = capsys.readouterr()
+    assert "grid::check" in out and err.count("\n") == 1
+
+
+def test_json_report_is_passed_on_unchanged(crashes):
+    crash = replace(CRASH, nodeid="test_a.py::test_b", phase="call", verdict="flaky")
+    indented = json.dumps(json.loads(document.dumps([crash])), indent=2, sort_keys=True)
+    assert crashes(document.dumps([crash]), indented.encode("utf-16")) == [crash, crash]
+
+
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.log")), ids=lambda path: path.stem)
+def test_own_report_in_junit(crashes, path):
+    crash = replace(crash_of(path), output="Segmentation fault (core dumped)")
+    (found,) = crashes(junit(case(plain(crash), output=path.read_text(encoding="utf-8"))))
+    assert found.nodeid == "tests/test_a.py::TestA::test_b[1.5]"
+    assert headline(found) == headline(crash)
+    for field in ("kind", "signature", "signal", "fatal", "message"):
+        assert getattr(found, field) == getattr(crash, field)
+    assert (found.culprit and found.culprit.line) == (crash.culprit and crash.culprit.line)
+
+
+def test_own_report_in_a_terminal_log(crashes):
+    lines = [
+        "_________ test_b _________",
+        *plain(CRASH).splitlines(),
+        *summary.table([replace(CRASH, signature="heap-corruption | double free or corruption (out)")]),
+        f"::error file=test_a.py,line=3::{headline(CRASH)}",
+        f"FAILED test_a.py::test_b - {headline(CRASH)}",
+    ]
+    (found,) = crashes("".join(f"2026-03-01T10:15:42.1234567Z {line}\n" for line in lines))
+    assert (found.nodeid, found.signature) == ("test_b", CRASH.signature)
+
+
+def test_other_junit_text_is_read_as_a_log(crashes):
+    found = crashes(junit(case(LOG, output=LOG), case("assert 1 == 2", output=LOG, name="test_c")))
+    assert [crash.nodeid.rpartition("::")[2] for crash in found] == ["test_b[1.5]", "test_c"]
+    assert {crash.signature for crash in found} == {CRASH.signature}
+
+
+def test_shards_are_grouped_by_signature(explain):
+    report = document.dumps([replace(CRASH, nodeid="test_z.py::test_y")])
+    status, out, _ = explain(report, junit(case(plain(CRASH))), LOG, "Bus error\n")
+    assert (status, out.count("Signature: ")) == (0, 2)
+    assert out.splitlines()[-4:] == [
+        f"    3  {CRASH.signature}",
+        "         test_z.py::test_y",
+        "         tests/test_a.py::TestA::test_b[1.5]",
+        "    1  bus-error | SIGBUS",
+    ]
+
+
+def test_log_cannot_act_on_the_terminal_or_the_runner(explain):
+    _, out, _ = explain("thread 'main' panicked at a.rs:1:1:\n::set-output \x07 ##[group]\n")
+    assert "set-output" in out and "\x07" not in out and "##[" not in out
+    assert not any(line.lstrip().startswith("::") for line in out.splitlines())
+
+
+def test_limit_on_crashes_is_said(explain, monkeypatch):
+    monkeypatch.setattr(cli, "MOST_CRASHES", 3)
+    status, out, err = explain("Bus error\n" * 5, options=["--json"])
+    assert (status, len(document.loads(out))) == (0, 3) and "limit of 3 crashes" in err
+
+
+def test_repeated_stacks_give_way_with_a_note(crashes, monkeypatch):
+    monkeypatch.setattr(cli, "MOST_FRAMES", 7)
+    first, second = crashes(LOG, LOG)
+    assert first.frames and not second.frames
+    assert second.culprit == first.culprit and "left out" in second.notes[-1]
+
+
+def test_limit_on_the_size_of_a_json_report(explain, monkeypatch):
+    monkeypatch.setattr(json_report, "LARGEST", 10)
+    status, _, err = explain(document.dumps([CRASH]))
+    assert status == 2 and "at most" in err
