@@ -30,13 +30,13 @@ CRASH = crash_of(SAMPLES / "gdb_paged.log")
 
 
 def junit(*cases):
-    return f'<?xml version="1.0" encoding="utf-8"?><testsuites><testsuite>{"".join(cases)}</testsuite></testsuites>'
+    return f'<?xml version="1.0"?><testsuites><testsuite>{"".join(cases)}</testsuite></testsuites>'
 
 
 def case(body, output="", name="test_b[1.5]"):
     return (
-        f'<testcase classname="tests.test_a.TestA" name="{name}"><failure message="x">{escape(body)}</failure>'
-        f"<system-err>{escape(output)}</system-err></testcase>"
+        f'<testcase classname="tests.test_a.TestA" name="{name}">'
+        f"<failure>{escape(body)}</failure><system-err>{escape(output)}</system-err></testcase>"
     )
 
 
@@ -82,6 +82,8 @@ SAVED_AS = {
     "gzip of UTF-16": gzip.compress(LOG.encode("utf-16")),
     "Docker's JSON lines": "".join(json.dumps({"log": line}) + "\n" for line in LOG.splitlines(True)),
     "after a long progress bar": "50%\r" * 50_000 + LOG,
+    "in a bug report": f"<!-- Describe the bug -->\n```\n{LOG}```\n",
+    "with a stray NUL": LOG.replace("failed.\n\n", "failed.\0\n\n"),
     "after an endless line": "." * 200_000 + "\n" + LOG,
     "across two chunks": ("\n" * 32_400 + LOG).replace("\n", "\r\n"),
 }
@@ -102,6 +104,7 @@ BAD = {
     'malformed "kind"': '{"version": 1, "crashes": [{"kind": 5}]}',
     'malformed "culprit.line"': '{"version": 1, "crashes": [{"kind": "abort", "culprit": {"line": "7"}}]}',
     'malformed "fault_address"': '{"version": 1, "crashes": [{"kind": "abort", "fault_address": "null"}]}',
+    "code fence": f"```json\n{document.dumps([CRASH])}```\n",
     "not valid XML": "<testsuite><testcase></testsuite>",
     "not JUnit XML": '<?xml version="1.0"?><coverage/>',
     "DOCTYPE": '<?xml version="1.0"?><!DOCTYPE a [<!ENTITY b "c">]><testsuite>&b;</testsuite>',

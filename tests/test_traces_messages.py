@@ -13,38 +13,95 @@ MESSAGES = [
     ("/src/arrow/array.cc:28:  Check failed: ok", "check-failed", None),
     ("ERROR:gtype.c:7:check: assertion failed: (node)", "check-failed", None),
     ("[libprotobuf FATAL db.cc:7] CHECK failed: added", "check-failed", "CHECK failed: added"),
-    ("2024-01-01 09:00:00.1: F tf/shape.cc:356] Check failed: d", "check-failed", "tf/shape.cc:356: Check failed: d"),
+    (
+        "2024-01-01 09:00:00.1: F tf/shape.cc:356] Check failed: d",
+        "check-failed",
+        "tf/shape.cc:356: Check failed: d",
+    ),
     ("F tf/conv.cc:6] Check failed: d", "check-failed", "tf/conv.cc:6: Check failed: d"),
     ("F0000 00:00:1700000000.123456  81 xla.cc:9] no device", "check-failed", "xla.cc:9: no device"),
     ("Fatal Python error: f: lost a reference", "check-failed", "f: lost a reference"),
-    ("pure virtual method called\nterminate called without an active exception", "pure-virtual", "pure virtual method called"),
+    (
+        "pure virtual method called\nterminate called without an active exception",
+        "pure-virtual",
+        "pure virtual method called",
+    ),
     ("libc++abi: Pure virtual function called!", "pure-virtual", "Pure virtual function called!"),
     ("terminate called without an active exception", "abort", None),
-    ("terminate called after throwing an instance of 'int'", "uncaught-exception", "uncaught exception of type int"),
-    ("terminate called after throwing an instance of 'std::bad_alloc'\n  what():  std::bad_alloc", "out-of-memory", "std::bad_alloc"),
-    ("terminate called after throwing an instance of 'dmlc::Error'\n  what():  [10:00:00] a.cc:1: Check failed: x", "check-failed", "a.cc:1: Check failed: x"),
-    ("libc++abi: terminating due to uncaught exception of type std::out_of_range: map::at", "uncaught-exception", "map::at"),
-    ("*** Error in `python': free(): invalid pointer: 0x0000000001d2c010 ***", "heap-corruption", "free(): invalid pointer"),
-    ("*** glibc detected *** python: double free or corruption (out): 0x01d2 ***", "heap-corruption", "double free or corruption (out)"),
+    (
+        "terminate called after throwing an instance of 'int'",
+        "uncaught-exception",
+        "uncaught exception of type int",
+    ),
+    (
+        "terminate called after throwing an instance of 'std::bad_alloc'\n  what():  std::bad_alloc",
+        "out-of-memory",
+        "std::bad_alloc",
+    ),
+    (
+        "terminate called after throwing an instance of 'dmlc::Error'\n"
+        "  what():  [10:00:00] a.cc:1: Check failed: x",
+        "check-failed",
+        "a.cc:1: Check failed: x",
+    ),
+    (
+        "libc++abi: terminating due to uncaught exception of type std::out_of_range: map::at",
+        "uncaught-exception",
+        "map::at",
+    ),
+    (
+        "*** Error in `python': free(): invalid pointer: 0x0000000001d2c010 ***",
+        "heap-corruption",
+        "free(): invalid pointer",
+    ),
+    (
+        "*** glibc detected *** python: double free or corruption (out): 0x01d2 ***",
+        "heap-corruption",
+        "double free or corruption (out)",
+    ),
     ("malloc(): corrupted top size", "heap-corruption", None),
     ("malloc(): unsorted double linked list corrupted", "heap-corruption", None),
     ("munmap_chunk(): invalid pointer", "heap-corruption", None),
     ("corrupted size vs. prev_size while consolidating", "heap-corruption", None),
     ("malloc.c:2379: sysmalloc: Assertion `old_top' failed.", "heap-corruption", None),
     ("Fatal glibc error: malloc assertion failure in sysmalloc: old_top", "heap-corruption", None),
-    ("Python(81,0x1f9) malloc: *** error for object 0x6000: pointer being freed was not allocated", "heap-corruption", "error for object 0x6000: pointer being freed was not allocated"),
-    ("Fatal Python error: _PyMem_DebugRawFree: bad trailing pad byte", "heap-corruption", "_PyMem_DebugRawFree: bad trailing pad byte"),
+    (
+        "Python(81,0x1f9) malloc: *** error for object 0x6000: pointer being freed was not allocated",
+        "heap-corruption",
+        "error for object 0x6000: pointer being freed was not allocated",
+    ),
+    (
+        "Fatal Python error: _PyMem_DebugRawFree: bad trailing pad byte",
+        "heap-corruption",
+        "_PyMem_DebugRawFree: bad trailing pad byte",
+    ),
     ("*** stack smashing detected ***: terminated", "abort", None),
     ("*** buffer overflow detected ***: terminated", "abort", None),
     ("memory allocation of 800000000000 bytes failed", "out-of-memory", None),
     ("thread 'main' panicked at 'no tile', src/lib.rs:4:5", "panic", "src/lib.rs:4:5: no tile"),
-    ("thread '<unnamed>' panicked at src/lib.rs:4:5:\nleft: 1\nright: 2\nnote: run with `RUST_BACKTRACE=1`", "panic", "src/lib.rs:4:5: left: 1\nright: 2"),
-    ("./a: error while loading shared libraries: libz.so: cannot open it", "load-error", "libz.so: cannot open it"),
-    ("python: symbol lookup error: /a/b.so: undefined symbol: f", "load-error", "/a/b.so: undefined symbol: f"),
-    ("dyld[81]: Library not loaded: @rpath/libomp.dylib", "load-error", "Library not loaded: @rpath/libomp.dylib"),
+    (
+        "thread '<unnamed>' panicked at src/lib.rs:4:5:\nleft: 1\nright: 2\nnote: run with `RUST_BACKTRACE=1`",
+        "panic",
+        "src/lib.rs:4:5: left: 1\nright: 2",
+    ),
+    (
+        "./a: error while loading shared libraries: libz.so: cannot open it",
+        "load-error",
+        "libz.so: cannot open it",
+    ),
+    (
+        "python: symbol lookup error: /a/b.so: undefined symbol: f",
+        "load-error",
+        "/a/b.so: undefined symbol: f",
+    ),
+    (
+        "dyld[81]: Library not loaded: @rpath/libomp.dylib",
+        "load-error",
+        "Library not loaded: @rpath/libomp.dylib",
+    ),
     ("STOP 3", "exit", None),
     ("Windows fatal exception: access violation", "segfault", "access violation"),
-]  # fmt: skip
+]
 
 # the last line of a Python traceback, kind
 EXCEPTIONS = [
@@ -56,7 +113,6 @@ EXCEPTIONS = [
         "load-error",
     ),
     ("ImportError: dlopen(/a/b.so, 0x0002): Library not loaded: @rpath/libomp.dylib", "load-error"),
-    ("Original error was: libopenblas.so.0: cannot open shared object file: No such file", "load-error"),
     ("pyo3_runtime.PanicException: no tile", "panic"),
     (
         'RuntimeError: n > 0 INTERNAL ASSERT FAILED at "a.cpp":7, please report a bug to PyTorch.',
@@ -104,7 +160,7 @@ HARMLESS = [
     "    raise MXNetError(py_str(_LIB.MXGetLastError()))",
     "    except mx.base.MXNetError: pass",
     "FAILED tests/test_a.py::test_b - mxnet.base.MXNetError: Check failed",
-    "W tf/dso_loader.cc:64] Could not load 'libcudart.so'; dlerror: libcudart.so: cannot open shared object file",
+    "W tf/dso_loader.cc:64] Could not load it; dlerror: libcudart.so: cannot open shared object file",
     "[10:00:00] src/io/iter.cc:135: use 4 threads for decoding..",
     "Process completed with exit code 1.",
     "#0 0.312 Collecting numpy (from -r requirements.txt)",
@@ -146,6 +202,17 @@ def test_clashing_libraries_are_told_with_the_crash():
         "Segmentation fault: 11"
     )
     assert evidence.clashes == (("/a/b.dylib", "/c/d.so"),)
+
+
+def test_numpy_repeats_the_loaders_words():
+    words = "libopenblas.so.0: cannot open shared object file"
+    for text in (f"Original error was: {words}", f"ImportError: {words}\n\nOriginal error was: {words}"):
+        assert [(e.kind, e.message, e.fatal) for e in read(text)] == [("load-error", words, False)]
+
+
+def test_operator_name_stays_in_the_message():
+    (evidence,) = read("mxnet.base.MXNetError: Error in operator conv0: [10:00:00] a.cc:1: Check failed: x")
+    assert evidence.message == "Error in operator conv0: a.cc:1: Check failed: x"
 
 
 def test_two_openmp_runtimes():

@@ -15,10 +15,11 @@ from .logs import read_log
 
 __all__ = ["BadInput", "read_saved"]
 
-_REPORT = re.compile(
-    r'\s*\{(?=\s*"(?:version|crashes)"\s*:|[^\n]*"crashes"\s*:\s*\[|\s*\n.*"crashes"\s*:\s*\[)', re.S
-)
-_XML = re.compile(r"\s*<(?:\?xml|!DOCTYPE (?!html)|!--|testsuite|testcase)")
+_REPORT = re.compile(r'\s*\{(?:\s*"version"\s*:|[^\n]*"crashes"\s*:\s*\[|\s*"crashes"\s*:)')
+# Read as a log, this would give the messages without their stacks.
+_WRAPPED_REPORT = re.compile(r'\s*(?:(?:```|//|/\*|#).*\n\s*){1,5}\{\s*"version"\s*: *\d+,\s*"crashes"')
+# A bug report in Markdown may start with a comment too.
+_XML = re.compile(r"\s*(?:<!--[^>]*-->\s*)*<(?:\?xml|!DOCTYPE (?!html)|testsuite|testcase)")
 
 
 def read_saved(stream: BinaryIO) -> Iterator[Crash]:
@@ -27,6 +28,8 @@ def read_saved(stream: BinaryIO) -> Iterator[Crash]:
         head, text = decoded(stream)
         if _REPORT.match(head):
             yield from read_report(text)
+        elif _WRAPPED_REPORT.match(head):
+            raise BadInput("a JSON report after a comment or a code fence; remove those lines")
         elif _XML.match(head):
             yield from read_junit(text)
         else:

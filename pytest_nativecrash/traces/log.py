@@ -84,7 +84,7 @@ class Log:
         for start, pattern in _ESCAPES:
             if start in text:
                 text = pattern.sub("", text)
-        text = text.replace("\xa0", " ").replace("\ufeff", "")
+        text = text.replace("\xa0", " ").replace("\ufeff", "").replace("\0", "")
         lines = text.split("\n")
         if max(map(len, lines)) > limits.LINE_LENGTH:
             lines = [part for line in lines for part in _parts(line)]

@@ -12,7 +12,7 @@ _FRAMES = (
     re.compile(r"(?P<file>\S{1,1000}\.py):(?P<line>\d{1,9}):(?: in (?P<function>\S+))?$"),
     re.compile(r"File (?P<file>\S{1,1000}):(?P<line>\d{1,9}), in (?P<function>[\w.<>]+)"),
 )
-_START = re.compile(r"Traceback \(most recent call last\)|_{3,} \S.{0,500} _{3,}$")
+_START = re.compile(r"Traceback \(most recent call last\)|^_{3,} \S.{0,500} _{3,}$")
 _CHAINED = re.compile(r"During handling of the above exception|The above exception was the direct cause")
 _NOT_SOURCE = re.compile(r"[~^ ]*$|\[Previous line|\.\.\.<\d")
 

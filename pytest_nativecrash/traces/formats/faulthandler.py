@@ -15,7 +15,7 @@ from ..pieces import Piece, Role, opens
 _THREAD = re.compile(
     r"(?:(Current thread|Thread) 0x([0-9a-f]{1,16})(?: \[(.{0,64})\])?|Stack) \(most recent call first\)"
 )
-_FRAME = re.compile(r'File "(.{1,1000})", line (\d{1,9}|\?\?\?) in (\S+)$')
+_FRAME = re.compile(r'File "([^"]{1,1000})", line (\d{1,9}|\?\?\?) in (\S+)$')
 _C_FRAME = re.compile(
     r'Binary file (?:"(.{1,1000}?)"|\'<unknown>\')(?:,? at (\S*?)([+-])(0x[0-9a-f]{1,16}))? \['
 )

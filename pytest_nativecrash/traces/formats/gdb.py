@@ -18,7 +18,8 @@ from ..tracebacks import python_frame
 
 # In a narrow terminal, only the end of the prompt is shown.
 _PAGER = re.compile(
-    r"-{2,3} ?Type (?:<(?:return|RET)> *)?(?:to continue|for more),.{0,60}?-{2,3}\w{0,4}|^<.{0,70} paging--\w?"
+    r"-{2,3} ?Type (?:<(?:return|RET)> *)?(?:to continue|for more),.{0,60}?-{2,3}\w{0,4}"
+    r"|^<.{0,70} paging--\w?"
 )
 _NUMBERED = re.compile(r"#(\d{1,7}) +(.*)")
 _ADDRESS = re.compile(r"0x[0-9a-f]{1,16} in ")

@@ -49,7 +49,7 @@ MESSAGES = (
     Message("abort", "terminating", r"libc\+\+abi(?:\.dylib)?: terminating$", Role.AFTERWORD),
     Message("abort", "rethrown", r"FATAL: exception not rethrown"),
     # Allocators: glibc before and since 2.26, macOS, tcmalloc, jemalloc
-    Message("heap-corruption", "Error", r"Error in [`'].{0,500}?': (?P<text>.{1,200}?)(?:: 0x\w+)? \*\*\*"),
+    Message("heap-corruption", "Error", r"Error in [`'][^']{0,500}': (?P<text>.{1,200}?)(?:: 0x\w+)? \*\*\*"),
     Message(
         "heap-corruption", "glibc", r"glibc detected \*\*\* (?:\S{1,500}: )??(?P<text>\w+[( ].{1,200}?): 0x"
     ),
