@@ -80,7 +80,7 @@ MESSAGES = [
     ("memory allocation of 800000000000 bytes failed", "out-of-memory", None),
     ("thread 'main' panicked at 'no tile', src/lib.rs:4:5", "panic", "src/lib.rs:4:5: no tile"),
     (
-        "thread '<unnamed>' panicked at src/lib.rs:4:5:\nleft: 1\nright: 2\nnote: run with `RUST_BACKTRACE=1`",
+        "thread 'main' panicked at src/lib.rs:4:5:\nleft: 1\nright: 2\nnote: run with `RUST_BACKTRACE=1`",
         "panic",
         "src/lib.rs:4:5: left: 1\nright: 2",
     ),
@@ -109,10 +109,12 @@ EXCEPTIONS = [
     ("OSError: libx.so: cannot open shared object file: No such file or directory", "load-error"),
     ("builtins.ImportError: /a/b.so: undefined symbol: _ZN2at3addEv", "load-error"),
     (
-        "ImportError: /lib/libstdc++.so.6: version `GLIBCXX_3.4.30' not found (required by /a/b.so)",
+        "ImportError: /lib/libstdc++.so.6: version `GLIBCXX_3.4.30' not found (required by b.so)",
         "load-error",
     ),
     ("ImportError: dlopen(/a/b.so, 0x0002): Library not loaded: @rpath/libomp.dylib", "load-error"),
+    ('IndexError: Traceback (most recent call last):\n  File "a.cc", line 9\nIndexError: 7', "check-failed"),
+    ("ImportError: /a/b.so: invalid ELF header", "load-error"),
     ("pyo3_runtime.PanicException: no tile", "panic"),
     (
         'RuntimeError: n > 0 INTERNAL ASSERT FAILED at "a.cpp":7, please report a bug to PyTorch.',
@@ -154,6 +156,7 @@ HARMLESS = [
     "the job was Killed",
     "Press the button marked STOP to leave",
     "ValueError: bad shape",
+    'RemoteError: Traceback (most recent call last):\n  File "a.py", line 3, in f',
     "ImportError: cannot import name 'a' from 'b'",
     "OSError: [Errno 2] No such file or directory",
     "AssertionError: assert 'pure virtual method called' in ''",

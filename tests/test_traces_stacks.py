@@ -312,6 +312,31 @@ def test_old_rust_backtrace():
     )
 
 
+def test_rust_backtrace_of_a_stripped_library_is_not_believed():
+    evidence = read("""
+        thread 'main' panicked at src/lib.rs:4:5:
+        no tile
+        stack backtrace:
+           0:     0x7ffca6ac3907 - PyInit_grid
+           1:     0x7ffca3e4403b - <unknown>
+    """)
+    assert (evidence.message, evidence.frames) == ("src/lib.rs:4:5: no tile", ())
+    assert "no symbols" in evidence.notes[0]
+
+
+def test_rust_backtrace_after_a_long_message():
+    evidence = read(
+        "thread 'main' panicked at a.rs:4:5:\n" + "row\n" * 30 + "stack backtrace:\n0: grid::pick"
+    )
+    assert (names(evidence), evidence.notes) == (["grid::pick"], ())
+
+
+def test_ray_prints_its_trace_twice():
+    trace = ["*** SIGSEGV received at time=1634418743 ***", "PC: @     0x7fff203d9552  (unknown)  load"]
+    logged = [f"[2026-03-01 10:15:42,331 E 81 81] logging.cc:313: {line}" for line in trace]
+    assert names(read("\n".join(f"(pid=81) {line}" for line in trace + logged))) == ["load"]
+
+
 def test_unsymbolized_sanitizer_frames():
     evidence = read("""
         ==81==ERROR: AddressSanitizer: attempting double-free on 0x6020 in thread T0:

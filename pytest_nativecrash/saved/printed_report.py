@@ -128,7 +128,7 @@ def _report(match: re.Match[str], block: Block) -> Piece | None:
     for line in block.following(_LONGEST):
         # Every report has its sentence on the second line, and only there.
         if line.startswith(_SENTENCES) and line.endswith("."):
-            if lines and len(lines) > 1 and re.match(_HEADLINE, lines[-1]):
+            if len(lines) > 1 and re.match(_HEADLINE, lines[-1]):
                 return None
         elif not lines:
             return None

@@ -14,7 +14,7 @@ from . import limits
 # A stripped library is named after its nearest exported symbol. Few real functions are this long.
 _FAR = 16 * 1024
 _KNOWN_TO_BE_LONG = ("_PyEval_EvalFrame", "PyEval_EvalFrame")
-_NO_NAME = re.compile(r"\?*$|[<(]unknown|<?0x[0-9a-f]+>?$|_*lldb_unnamed_symbol|<redacted>")
+_NO_NAME = re.compile(r"\?*$|[<(]unknown|<?0x[0-9a-f]+>?$|_*lldb_unnamed_symbol|<redacted>|GCC_except_table")
 _PLACE = re.compile(r":(\d{1,9})(?::\d{1,9})?$")
 _TRAMPOLINE = re.compile(
     r"_*(?:sigtramp|restore_rt|kernel_rt_sigreturn|kernel_sigreturn)$|<signal handler called>"

@@ -29,7 +29,7 @@ _NATIVE = (
     ("panic", "PanicException", r"PanicException$", r""),
     (
         "load-error",
-        "ImportError OSError RuntimeError NotFoundError",
+        "shared undefined required ELF TLS segment short executable symbol relocating dlopen DLL",
         r"(?:Import|OS|Runtime|NotFound)Error$",
         _LOAD_FAILED,
     ),
@@ -48,8 +48,6 @@ _NATIVE = (
         r"Error$",
         r"^CUDA error: (?:an illegal|device-side|misaligned|unspecified launch)",
     ),
-    # MXNet raises its errors under Python's names too, such as IndexError.
-    ("check-failed", "Traceback", r"Error$", r"^Traceback \(most recent call last\):$"),
 )
 _RULES = [(kind, re.compile(name), re.compile(text)) for kind, _, name, text in _NATIVE]
 _REWRITTEN = re.compile(r'\[bt\] \(|File "[^"]{1,1000}\.(?:cc|h|cu|cuh|cpp|hpp)", line \d+$')
@@ -69,17 +67,22 @@ def _exception(match: re.Match[str], block: Block) -> Piece | None:
     kind = next((kind for kind, names, texts in _RULES if names.search(name) and texts.search(text)), None)
     if not kind or _MENTION.search(block.margin[-10:]):
         return None
-    stack = Stack()
     if text.startswith("Traceback (most"):
-        if not name.endswith(("MXNetError", "TVMError")) and not any(
-            map(_REWRITTEN.match, block.following())
-        ):
-            return None
         text, stack = dmlc.read_rewritten(block)
     else:
         text = whole_message(innermost(text).removeprefix("MXNetError: "), block)
-        stack = dmlc.read_trace(block) if kind == "check-failed" else stack
+        stack = dmlc.read_trace(block) if kind == "check-failed" else Stack()
     return raised(stack.onto(Evidence(kind=kind, message=text, error_type=name)), block.preceding())
+
+
+@opens("Traceback", r"Error: Traceback \(most recent call last\):$")
+def _under_pythons_name(match: re.Match[str], block: Block) -> Piece | None:
+    """MXNet raises its errors as IndexError, ValueError and so on too."""
+    if not any(map(_REWRITTEN.match, block.following())):
+        return None
+    name = re.split(r"[^\w.]", block.margin[-200:])[-1] + "Error"
+    text, stack = dmlc.read_rewritten(block)
+    return raised(stack.onto(Evidence(kind="check-failed", message=text, error_type=name)), block.preceding())
 
 
 @opens("Original", r"Original error was: (.+)")
@@ -91,4 +94,4 @@ def _numpy_import(match: re.Match[str], block: Block) -> Piece | None:
     return replace(raised(evidence, ()), chained=True)
 
 
-OPENERS = (_exception, _numpy_import)
+OPENERS = (_exception, _under_pythons_name, _numpy_import)

@@ -18,6 +18,7 @@ _FRAME = re.compile(r"(PC: )?@ +(?:0x([0-9a-f]{1,16})|\(nil\))(?: +(?:\d+|\(unkn
 # Abseil's raw logger starts each line anew.
 _RAW_PREFIX = re.compile(r"\[[\w.]{1,60} ?: ?\d+\] RAW: *")
 _HEADING = re.compile(r"\*\*\* Check failure stack trace: \*\*\*")
+_RAY_LOGGER = re.compile(r"logging\.cc:\d+: $")
 _HANDLER = re.compile(r"FailureSignalHandler|WriteFailureInfo|WriteStackTrace")
 _MIXED = re.compile(r"@ +0x|\*\*\*")
 
@@ -93,4 +94,11 @@ def _signal(match: re.Match[str], block: Block) -> Piece | None:
     return Piece(Role.BANNER, with_frames(replace(evidence, notes=stack.notes), frames))
 
 
-OPENERS = (_fatal, _check_trace, _signal)
+@opens(signals.NAME_CUES, _signal.pattern.pattern)
+def _logged_signal(match: re.Match[str], block: Block) -> Piece | None:
+    """Ray prints the whole trace a second time, through its logger."""
+    piece = _signal.read(match, block) if _RAY_LOGGER.search(block.margin[-40:]) else None
+    return replace(piece, role=Role.DUMP) if piece else None
+
+
+OPENERS = (_fatal, _check_trace, _logged_signal, _signal)

@@ -77,7 +77,7 @@ MESSAGES = (
     Message(
         "load-error", "lookup relocation", r"(?:symbol lookup|relocation) error: (?P<text>\S{1,500}: .+)"
     ),
-    Message("load-error", "version", rf"{PATH}: version [`'][\w.]{{1,50}}' not found \(required by .*"),
+    Message("load-error", "required", rf"{PATH}: version [`'][\w.]{{1,50}}' not found \(required by .*"),
     Message("load-error", "dyld", r"dyld(?:\[\d+\])?: (?P<text>(?:Library not loaded|Symbol not found): .+)"),
     Message("load-error", "ld", r"Inconsistency detected by ld\.so: .+"),
     Message("load-error", "MKL", r"(?i:Intel (?:one)?MKL) FATAL ERROR: Cannot load .+"),

@@ -15,14 +15,27 @@ _HEADING = re.compile(r"stack backtrace:")
 _FRAME = re.compile(r"(\d{1,6}): +(?:0x[0-9a-f]{1,16} - )?(.+)")
 _PLACE = re.compile(r"at (\S.*)")
 _OLD_ENDING = re.compile(r"', (\S{1,500}:\d+(?::\d+)?)$")
+_RUST_NAME = re.compile(r"::|^_*rust_")
 _CRATE_HASH = re.compile(r"\[[0-9a-f]{8,16}\]")
 _SECOND_PANIC = re.compile(r"panic in a (?:function that cannot unwind|destructor during cleanup)")
+_HINT = re.compile(r"note: run with `RUST_BACKTRACE")
+_NO_BACKTRACE = "Rust prints a panic's stack only with RUST_BACKTRACE=1."
+_NO_SYMBOLS = (
+    "Rust's backtrace is left out: the library has no symbols, so the names in it are not to be trusted."
+)
 
 
 def _read_backtrace(block: Block) -> Stack:
+    if block.take_if(_HEADING, 2):
+        return _read_frames(block)
     stack = Stack()
-    if not block.take_if(_HEADING, 2):
-        return stack
+    if block.take_if(_HINT, 2):
+        stack.notes = (_NO_BACKTRACE,)
+    return stack
+
+
+def _read_frames(block: Block) -> Stack:
+    stack = Stack()
     for line in block.following():
         if frame := _FRAME.match(line):
             if not stack.add(native(_CRATE_HASH.sub("", frame[2])), int(frame[1])):
@@ -32,6 +45,9 @@ def _read_backtrace(block: Block) -> Stack:
         else:
             break
         block.take()
+    # The trace starts in Rust's runtime. Other names there are the nearest exports of a stripped library.
+    if stack.frames and not any(_RUST_NAME.search(frame.function or "") for frame in stack.frames[:4]):
+        stack.frames, stack.notes = [], (_NO_SYMBOLS,)
     return stack
 
 
@@ -47,9 +63,8 @@ def _panic(match: re.Match[str], block: Block) -> Piece:
     role = Role.AFTERWORD if _SECOND_PANIC.match(text) else Role.MESSAGE
     stack = _read_backtrace(block)
     if not stack.frames:
-        note = "Rust prints a panic's stack only with RUST_BACKTRACE=1."
         return Piece(
-            role, Evidence(kind="panic", message=f"{place}: {text}" if place else text, notes=(note,))
+            role, Evidence(kind="panic", message=f"{place}: {text}" if place else text, notes=stack.notes)
         )
     evidence = Evidence(kind="panic", message=text, notes=stack.notes)
     return Piece(role, with_frames(evidence, stack.frames, match["thread"]))
@@ -71,4 +86,10 @@ def _out_of_memory(match: re.Match[str], block: Block) -> Piece:
     return Piece(Role.MESSAGE, _read_backtrace(block).onto(Evidence(kind="out-of-memory", message=match[0])))
 
 
-OPENERS = (_panic, _overflow, _runtime_error, _out_of_memory)
+@opens("backtrace", r"stack backtrace:$")
+def _backtrace(match: re.Match[str], block: Block) -> Piece:
+    """One that a long message or another thread has parted from its panic."""
+    return Piece(Role.STACK, _read_frames(block).onto(Evidence()))
+
+
+OPENERS = (_panic, _backtrace, _overflow, _runtime_error, _out_of_memory)
