@@ -1,8 +1,13 @@
-"""Turns a native crash under pytest into one failure with its native backtrace."""
+"""Turns a native crash under pytest into one failure with its native backtrace.
+
+PYTEST_DONT_REWRITE
+"""
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import pytest
+
     from .model import Advice, Crash, Experiment, Frame, NativeCrash, Thread
 
 __all__ = ["Advice", "Crash", "Experiment", "Frame", "NativeCrash", "Thread"]
@@ -15,3 +20,11 @@ def __getattr__(name: str) -> object:
 
         return getattr(model, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def pytest_addoption(pluginmanager: "pytest.PytestPluginManager") -> None:
+    """Lets `-p pytest_nativecrash` name the plugin, whether or not its entry point is loaded too."""
+    from . import plugin
+
+    if not pluginmanager.is_registered(plugin):
+        pluginmanager.register(plugin, "nativecrash")

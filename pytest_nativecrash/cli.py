@@ -54,13 +54,9 @@ def _parser() -> argparse.ArgumentParser:
         description="Find and explain the native crashes in saved logs, JUnit XML and JSON reports.",
         epilog="Exit status: 0 if a crash was found, 1 if none was, 2 for bad input.",
     )
-    explain.add_argument(
-        "files", nargs="+", metavar="FILE", help="a file, gzipped or not; - is standard input"
-    )
+    explain.add_argument("files", nargs="+", metavar="FILE", help="a file, gzipped or not; - is standard input")
     explain.add_argument("--json", action="store_true", help="print the JSON record of every crash")
-    explain.add_argument(
-        "-v", "--verbose", action="count", help="show all frames and threads, with full names"
-    )
+    explain.add_argument("-v", "--verbose", action="count", help="show all frames and threads, with full names")
     return parser
 
 
@@ -73,9 +69,7 @@ def _collect(names: Sequence[str]) -> tuple[list[Crash], bool]:
         try:
             for crash in _read(name):
                 if len(crashes) == MOST_CRASHES:
-                    _complain(
-                        name, f"stopped at the limit of {MOST_CRASHES:,} crashes; the rest was not read"
-                    )
+                    _complain(name, f"stopped at the limit of {MOST_CRASHES:,} crashes; the rest was not read")
                     return crashes, complete
                 size = sum(len(thread.frames) for thread in crash.threads)
                 if size and frames > MOST_FRAMES and crash.signature in signatures:
@@ -84,9 +78,7 @@ def _collect(names: Sequence[str]) -> tuple[list[Crash], bool]:
                 signatures.add(crash.signature)
                 crashes.append(crash)
                 if frames > 2 * MOST_FRAMES:
-                    _complain(
-                        name, f"stopped at the limit of {2 * MOST_FRAMES:,} frames; the rest was not read"
-                    )
+                    _complain(name, f"stopped at the limit of {2 * MOST_FRAMES:,} frames; the rest was not read")
                     return crashes, complete
         except BadInput as error:
             _complain(name, str(error))

@@ -39,8 +39,7 @@ MESSAGES = [
         "std::bad_alloc",
     ),
     (
-        "terminate called after throwing an instance of 'dmlc::Error'\n"
-        "  what():  [10:00:00] a.cc:1: Check failed: x",
+        "terminate called after throwing an instance of 'dmlc::Error'\n  what():  [10:00:00] a.cc:1: Check failed: x",
         "check-failed",
         "a.cc:1: Check failed: x",
     ),
@@ -177,9 +176,7 @@ def read(text):
 
 @pytest.mark.parametrize(("text", "kind", "message"), MESSAGES)
 def test_message(text, kind, message):
-    assert [(e.kind, e.message, e.fatal, e.signal) for e in read(text)] == [
-        (kind, message or text, True, None)
-    ]
+    assert [(e.kind, e.message, e.fatal, e.signal) for e in read(text)] == [(kind, message or text, True, None)]
 
 
 @pytest.mark.parametrize(("text", "kind"), EXCEPTIONS)

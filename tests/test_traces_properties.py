@@ -14,8 +14,7 @@ from pytest_nativecrash.saved import BadInput, read_saved
 from pytest_nativecrash.traces import limits, read_traces
 
 LOGS = [
-    path.read_text(encoding="utf-8").splitlines()
-    for path in sorted(Path(__file__).with_name("samples").glob("*.log"))
+    path.read_text(encoding="utf-8").splitlines() for path in sorted(Path(__file__).with_name("samples").glob("*.log"))
 ]
 LINES = [line for log in LOGS for line in log] + [case[0] for case in MESSAGES + EXCEPTIONS + ENDINGS]
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=150)

@@ -125,9 +125,7 @@ def test_tagged_processes_that_take_turns(tag):
 def test_c_stack_starts_at_the_fault_and_comes_before_python():
     frames = only(lines_of("faulthandler_c_stack")).frames
     assert (frames[0].library, frames[0].offset) == ("/lib/x86_64-linux-gnu/libc.so.6", "0x1671d8")
-    assert [(f.language, f.function) for f in frames[-3:]] == [
-        ("python", n) for n in ("string_at", "read", "<module>")
-    ]
+    assert [(f.language, f.function) for f in frames[-3:]] == [("python", n) for n in ("string_at", "read", "<module>")]
 
 
 @pytest.mark.parametrize("name", ["gdb_threads", "lldb_segv"])

@@ -49,9 +49,7 @@ def test_dmlc_handler_is_cut_off(trampoline):
 
 
 def test_handler_alone_is_not_blamed():
-    evidence = read(
-        "Segmentation fault: 11\n\nStack trace:\n  [bt] (0) /a/libgrid.so(+0x15) [0x7efde3bfdbe2]"
-    )
+    evidence = read("Segmentation fault: 11\n\nStack trace:\n  [bt] (0) /a/libgrid.so(+0x15) [0x7efde3bfdbe2]")
     assert (evidence.frames, evidence.notes, evidence.libraries) == ((), (ONLY_HANDLER,), ("/a/libgrid.so",))
 
 
@@ -325,9 +323,7 @@ def test_rust_backtrace_of_a_stripped_library_is_not_believed():
 
 
 def test_rust_backtrace_after_a_long_message():
-    evidence = read(
-        "thread 'main' panicked at a.rs:4:5:\n" + "row\n" * 30 + "stack backtrace:\n0: grid::pick"
-    )
+    evidence = read("thread 'main' panicked at a.rs:4:5:\n" + "row\n" * 30 + "stack backtrace:\n0: grid::pick")
     assert (names(evidence), evidence.notes) == (["grid::pick"], ())
 
 
@@ -362,9 +358,7 @@ def test_faulthandler_in_a_native_thread_blames_no_python_thread():
 
 
 def test_faulthandler_timeout():
-    evidence = read(
-        'Timeout (0:05:00)!\nThread 0x00007f00 (most recent call first):\n  File "a.py", line 3 in f'
-    )
+    evidence = read('Timeout (0:05:00)!\nThread 0x00007f00 (most recent call first):\n  File "a.py", line 3 in f')
     assert (evidence.kind, names(evidence)) == ("timeout", ["f"])
 
 

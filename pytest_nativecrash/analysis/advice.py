@@ -65,12 +65,7 @@ def _heap_check(case: Case) -> Iterator[Advice]:
 def _attach_gdb(case: Case) -> Iterator[Advice]:
     evidence = case.evidence
     has_stack = any(frame.language == "native" for frame in evidence.frames)
-    if (
-        has_stack
-        or not evidence.fatal
-        or case.kind in ("killed", "load-error")
-        or evidence.signal == "SIGKILL"
-    ):
+    if has_stack or not evidence.fatal or case.kind in ("killed", "load-error") or evidence.signal == "SIGKILL":
         return
     if case.rerun:
         text = "There is no native stack. gdb, attached from the start, sees what no handler does:"
@@ -82,9 +77,7 @@ def _attach_gdb(case: Case) -> Iterator[Advice]:
 def _duplicate_library(case: Case) -> Iterator[Advice]:
     lines = []
     for family, paths in duplicate_libraries(case.evidence).items():
-        lines.append(
-            f"{len(paths)} copies of {family} are loaded, and calls meant for one can reach the other:"
-        )
+        lines.append(f"{len(paths)} copies of {family} are loaded, and calls meant for one can reach the other:")
         lines += [f"  {path}{origin_of(path)}" for path in paths]
     if lines:
         lines.append("Install builds that share one copy, or keep them in separate processes.")
@@ -104,9 +97,7 @@ def _missing_library(case: Case) -> Iterator[Advice]:
         text = f"{mismatched[1]} does not match a library that it is loaded with. To see what it resolves to:"
         yield Advice("missing-library", text, f"ldd -r {shlex.quote(mismatched[1])}")
     else:
-        yield Advice(
-            "missing-library", "A library could not be loaded. Check that it was built for this system."
-        )
+        yield Advice("missing-library", "A library could not be loaded. Check that it was built for this system.")
 
 
 def _corrupt_record(case: Case) -> Iterator[Advice]:

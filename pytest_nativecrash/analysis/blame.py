@@ -54,8 +54,6 @@ def python_location_of(threads: tuple[Thread, ...], nodeid: str | None) -> Frame
         if frame.language != "python" or not frame.file:
             continue
         # A test file is the user's even when it is installed.
-        if base_name(frame.file) == test_file or not (
-            is_runner(frame) or _INSTALLED_FILES.search(frame.file)
-        ):
+        if base_name(frame.file) == test_file or not (is_runner(frame) or _INSTALLED_FILES.search(frame.file)):
             return frame
     return None

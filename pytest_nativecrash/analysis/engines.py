@@ -22,9 +22,7 @@ class Engine:
 ENGINES = (
     Engine(
         "cuda-launch-blocking",
-        re.compile(
-            r"CUDA(?: error|:)|cudaError|CUDA_ERROR|device-side assert|libcu(?:da|dart|dnn|blas)[._-]"
-        ),
+        re.compile(r"CUDA(?: error|:)|cudaError|CUDA_ERROR|device-side assert|libcu(?:da|dart|dnn|blas)[._-]"),
         {"CUDA_LAUNCH_BLOCKING": "1"},
         "CUDA runs kernels later than the line that launches them. To see that line:",
         {},

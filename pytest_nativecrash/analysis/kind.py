@@ -39,7 +39,7 @@ KIND_OF_FUNCTION = tuple(
         ("heap-corruption", r"^pymalloc_(?:alloc|free)$|^_PyObject_(?:Malloc|Free)$"),
     )
 )
-_VAGUE = ("abort", "uncaught-exception")
+_VAGUE = ("abort", "uncaught-exception", "exit")
 _DEEP_RECURSION = 200
 
 
@@ -69,9 +69,7 @@ def _overflowed_stack(evidence: Evidence) -> bool:
 def _kind_in_frames(evidence: Evidence) -> str | None:
     if evidence.signal and evidence.signal not in KIND_OF_SIGNAL:
         return None
-    inner = itertools.takewhile(
-        lambda frame: role_of(frame) is not Role.EXTENSION, native_call(evidence.frames)
-    )
+    inner = itertools.takewhile(lambda frame: role_of(frame) is not Role.EXTENSION, native_call(evidence.frames))
     names = [short_name(frame.function) for frame in inner if frame.function]
     faulted = evidence.signal in ("SIGSEGV", "SIGBUS", "SIGFPE")
     for kind, pattern in KIND_OF_FUNCTION:

@@ -60,9 +60,7 @@ def _shorten_groups(name: str) -> str:
         elif character in ")>" and len(levels) > 1:
             opener, *inner = levels.pop()
             if opener == "<":
-                levels[-1].append(
-                    _shorten_arguments("".join(inner), nested=len(levels) > 1, before=levels[-1])
-                )
+                levels[-1].append(_shorten_arguments("".join(inner), nested=len(levels) > 1, before=levels[-1]))
         else:
             levels[-1].append(character)
     return "".join(levels[0]).strip()

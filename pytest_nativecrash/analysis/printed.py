@@ -56,6 +56,4 @@ def _with_python_frames(told: Evidence, seen: Evidence) -> tuple[Thread, ...]:
     python = tuple(frame for frame in seen.frames if frame.language == "python")
     if not python:
         return told.threads + tuple(replace(thread, crashed=False) for thread in seen.threads)
-    return tuple(
-        replace(thread, frames=native + python) if thread.crashed else thread for thread in seen.threads
-    )
+    return tuple(replace(thread, frames=native + python) if thread.crashed else thread for thread in seen.threads)

@@ -15,7 +15,11 @@ MOST_FRAMES = 512
 def fold_recursion(frames: Sequence[Frame]) -> tuple[Frame, ...]:
     """Each cycle stands once, with `repeats` set. What is left past `MOST_FRAMES` is cut from the middle."""
     numbers: dict[object, int] = {}
-    keys = [numbers.setdefault((f.function, f.line, f.library, f.offset), len(numbers)) for f in frames]
+    # Frames with neither name nor offset cannot be told apart, so they are not known to be the same.
+    keys = [
+        numbers.setdefault((f.function, f.line, f.library, f.offset) if f.function or f.offset else n, len(numbers))
+        for n, f in enumerate(frames)
+    ]
     folded: list[Frame] = []
     position = 0
     while position < len(frames):

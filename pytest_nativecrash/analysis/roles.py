@@ -39,16 +39,14 @@ RUNTIME_FILES = _any_of(
 RUNTIME_FUNCTIONS = _any_of(
     r"(?:std|__gnu_cxx|__cxxabiv1)::|operator (?:new|delete)|__cxa_|_Unwind_|__gxx_personality|__clang_call_term",
     r"__rust|rust_(?:panic|begin_unwind|oom)|_gfortran_|__(?:[almt]|ub)san|__sanitizer|__interceptor_",
-    r"ffi_call|ffi_closure|<signal handler called>|__restore_rt$|_sigtramp$",
+    r"ffi_call|ffi_closure|<signal handler called>|__restore_rt$|_sigtramp$|_start$",
 )
-RUST_RUNTIME_FUNCTIONS = _any_of(
-    r"<?&?(?:mut )?(?:core|std|alloc|panic_abort|panic_unwind)::|<\w+ as (?:core|std)::"
-)
+RUST_RUNTIME_FUNCTIONS = _any_of(r"<?&?(?:mut )?(?:core|std|alloc|panic_abort|panic_unwind)::|<\w+ as (?:core|std)::")
 # Matched only when the library is unknown, as in gdb's frames with source.
 LIBC_FUNCTIONS = _any_of(
     r"__GI_|__libc_|__pthread_|pthread_|__assert|__stack_chk|__fortify|__chk_fail|_int_|_dl_|__lll_|futex_",
     r"__(?:mem|str|stp|wmem)\w+|_IO_|tcache_|malloc_|unlink_chunk|munmap_chunk|sysmalloc|__run_exit_handlers",
-    r"(?:raise|gsignal|abort|exit|_exit|kill|c?free|[mc]alloc|realloc|clone3?|start_thread|_start)$",
+    r"(?:raise|gsignal|abort|exit|_exit|kill|c?free|[mc]alloc|realloc|clone3?|start_thread)$",
     r"(?:mem(?:cpy|move|set|cmp)|str(?:len|n?cpy|n?cmp|n?cat))$",
 )
 FATAL_LOGGING = _any_of(
@@ -102,6 +100,7 @@ def _native_role(function: str, file: str, library: str) -> Role:
         or (not library and LIBC_FUNCTIONS.match(name))
     ):
         return Role.RUNTIME
+    interpreter: object
     if library:
         # Python's header functions are inlined into extensions.
         interpreter = INTERPRETER_LIBRARIES.search(library) or "/include/python" in file

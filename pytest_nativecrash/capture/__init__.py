@@ -1,0 +1,12 @@
+"""Dying process → evidence: arming, watching, unwinding, symbols, gdb."""
+
+import os
+import sys
+
+#: Whether a dying process can be held and read from outside. The variable lets Linux run the other path.
+CAN_HOLD = (
+    sys.platform == "linux"
+    and os.uname().machine in ("x86_64", "aarch64")
+    and sys.maxsize > 2**32
+    and not os.environ.get("PYTEST_NATIVECRASH_PORTABLE")
+)

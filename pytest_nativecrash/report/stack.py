@@ -16,9 +16,7 @@ _NAME_COLUMN = 56
 _LONGEST_NAME = 200
 
 
-def stack_lines(
-    frames: Sequence[Frame], culprit: Frame | None, root: str | None, most: int | None
-) -> Iterator[Line]:
+def stack_lines(frames: Sequence[Frame], culprit: Frame | None, root: str | None, most: int | None) -> Iterator[Line]:
     """At most `most` frames are shown. With None, all are, under their full names."""
     rows = list(frames) if most is None else _folded(frames, culprit, most)
     names = [len(frame_label(row)) for row in rows if isinstance(row, Frame)]
@@ -30,9 +28,7 @@ def stack_lines(
                 yield Line(f"  … {row}", "faint")
             else:
                 blamed = culprit is not None and _same(row, culprit)
-                yield from _frame_lines(
-                    culprit if blamed and culprit else row, blamed, width, root, most is None
-                )
+                yield from _frame_lines(culprit if blamed and culprit else row, blamed, width, root, most is None)
                 culprit = None if blamed else culprit
         if repeats:
             subject = "the frame above stands" if len(shown) == 1 else f"the {len(shown)} frames above stand"
@@ -51,9 +47,7 @@ def _frame_lines(frame: Frame, blamed: bool, width: int, root: str | None, verbo
         yield Line(f"  {name:<{width}}   {place(frame, root)}", "python")
         return
     source = place(frame, root) if verbose or blamed else base_name(place(frame, None))
-    where = "   ".join(filter(None, (source, library_place(frame)))) or (
-        "" if frame.function else "in no library"
-    )
+    where = "   ".join(filter(None, (source, library_place(frame)))) or ("" if frame.function else "in no library")
     style = "culprit" if blamed else "" if role_of(frame) is Role.EXTENSION else "faint"
     yield Line(f"{'>' if blamed else ' '} {name:<{width}}   {where}".rstrip(), style)
     if blamed and frame.source:
@@ -66,9 +60,7 @@ def _frame_lines(frame: Frame, blamed: bool, width: int, root: str | None, verbo
 def _folded(frames: Sequence[Frame], culprit: Frame | None, most: int) -> list[Frame | str]:
     start = next((n for n, frame in enumerate(frames) if culprit and _same(frame, culprit)), 0)
     # Of the runtime's frames inside the culprit, the one it called says most: `abort`, `free`, `memcpy`.
-    rows: list[Frame | str] = (
-        [counted(start - 1, "runtime frame")] if start > 2 else list(frames[: max(start - 1, 0)])
-    )
+    rows: list[Frame | str] = [counted(start - 1, "runtime frame")] if start > 2 else list(frames[: max(start - 1, 0)])
     rows += frames[max(start - 1, 0) : start + 1]
     rest = frames[start + 1 :]
     for machinery, group in itertools.groupby(rest, _is_machinery):

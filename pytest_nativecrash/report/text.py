@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from ..analysis.names import frame_label
 from ..model import Crash, Frame
@@ -13,7 +15,8 @@ from .stack import stack_lines
 
 FRAMES_SHOWN = 30
 _MESSAGE_LINES = 12
-_OUTPUT_LINES = 30
+
+_REPEATED_OUTPUT_LINES = 4
 _WIDEST = 400
 _WIDEST_VERBOSE = 2000
 # Jenkins and GitLab cut or refuse bodies much above this.
@@ -24,34 +27,64 @@ def render(
     crash: Crash, verbose: bool = False, root: str | None = None, frames_shown: int = FRAMES_SHOWN
 ) -> Iterator[Line]:
     """`root` is the folder that paths are shown relative to."""
-    yield Line(headline(crash), "headline")
-    sections = (
-        _cause(crash),
+    return _laid_out(
+        chain([Line(headline(crash), "headline")], _cause(crash)),
         findings(crash, root),
         _python_location(crash, root),
         _stacks(crash, root, None if verbose else frames_shown),
         (Line(note) for note in crash.notes),
         _advice(crash),
-        iter([Line(f"Signature: {crash.signature}", "faint")]),
-        _output(crash, verbose),
+        [Line(f"Signature: {crash.signature}", "faint")],
+        _output(crash),
+        widest=_WIDEST_VERBOSE if verbose else _WIDEST,
     )
-    for number, section in enumerate(sections):
-        lines = list(section)
-        if lines and number:
+
+
+def repeated(crash: Crash, first_test: str, root: str | None) -> Iterator[Line]:
+    """A crash whose stack has been printed already, for `first_test`."""
+    lines = [Line(headline(crash), "headline")]
+    if crash.python_location:
+        lines.append(Line(f"  {_with_source(crash.python_location, root)}", "python"))
+    lines.append(Line(f"The same stack as in {first_test}, above.", "faint"))
+    return _laid_out([*lines, *list(_output(crash))[1:][-_REPEATED_OUTPUT_LINES:]], widest=_WIDEST)
+
+
+def _laid_out(*sections: Iterable[Line], widest: int) -> Iterator[Line]:
+    for number, section in enumerate(filter(None, map(list, sections))):
+        if number:
             yield Line("")
-        for text, style in lines:
+        for text, style in section:
             # A command that is cut short cannot be pasted.
             whole = style == "command" or text.startswith("Signature: ")
             for part in printable(text).split("\n"):
-                yield Line(part if whole else clip(part, _WIDEST_VERBOSE if verbose else _WIDEST), style)
+                yield Line(part if whole else clip(part, widest), style)
 
 
 def plain(crash: Crash, verbose: bool = False, root: str | None = None) -> str:
-    text = "\n".join(line.text for line in render(crash, verbose, root))
+    return body([crash], verbose, root)
+
+
+def body(crashes: Sequence[Crash], verbose: bool, root: str | None) -> str:
+    """The crashes of one test, each signature once, short enough for any CI system."""
+    reports = [
+        "\n".join(line.text for line in (*render(crash, verbose, root), *repetition(count)))
+        for crash, count in distinct(crashes)
+    ]
+    text = "\n\n".join(reports)
     if len(text) > LONGEST_BODY:
         half = LONGEST_BODY // 2
         text = printable(f"{text[:half]}\n… (the JSON report has the rest)\n{text[-half:]}")
     return text
+
+
+def distinct(crashes: Sequence[Crash]) -> list[tuple[Crash, int]]:
+    counts = Counter((crash.process, crash.signature) for crash in crashes)
+    return [(crash, count) for crash in crashes if (count := counts.pop((crash.process, crash.signature), 0))]
+
+
+def repetition(count: int) -> Iterator[Line]:
+    if count > 1:
+        yield Line(f"{count} subprocesses died in this way.")
 
 
 def findings(crash: Crash, root: str | None) -> Iterator[Line]:
@@ -103,9 +136,7 @@ def _stacks(crash: Crash, root: str | None, most: int | None) -> Iterator[Line]:
     # The other side of a deadlock is in another thread. Pools of idle threads stand once.
     alike: dict[tuple[Frame, ...], list[str]] = {}
     for thread in others:
-        alike.setdefault(thread.frames, []).append(
-            " ".join(str(part) for part in (thread.id, thread.name) if part)
-        )
+        alike.setdefault(thread.frames, []).append(" ".join(str(part) for part in (thread.id, thread.name) if part))
     for frames, names in alike.items():
         yield Line("")
         yield Line(f"Thread {', '.join(names)}", "title")
@@ -124,8 +155,7 @@ def _advice(crash: Crash) -> Iterator[Line]:
                 yield Line(f"  {advice.command}", "command")
 
 
-def _output(crash: Crash, verbose: bool) -> Iterator[Line]:
+def _output(crash: Crash) -> Iterator[Line]:
     if crash.output:
         yield Line("Last output", "title")
-        lines = crash.output.splitlines()
-        yield from (Line(f"| {line}".rstrip()) for line in (lines if verbose else lines[-_OUTPUT_LINES:]))
+        yield from (Line(f"| {line}".rstrip()) for line in crash.output.split("\n"))

@@ -1,0 +1,1 @@
+"""Where tests run: the guard, isolation, the journal, and adapters for other plugins."""

@@ -15,9 +15,7 @@ from .decoding import BadInput
 #: JSON is parsed whole.
 LARGEST = 64 << 20
 
-_HINTS = {
-    record.__name__: typing.get_type_hints(record) for record in (Crash, Thread, Frame, Advice, Experiment)
-}
+_HINTS = {record.__name__: typing.get_type_hints(record) for record in (Crash, Thread, Frame, Advice, Experiment)}
 
 
 def read_report(chunks: Iterable[str]) -> list[Crash]:

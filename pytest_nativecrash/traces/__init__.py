@@ -19,9 +19,7 @@ from .records import Sighting, join
 __all__ = ["read_traces"]
 
 # What follows these is an error quoted or summed up, and not the error itself.
-_ECHO = re.compile(
-    r"""["']$|\b(?:FAILED|ERROR|XFAIL|SKIPPED) \S{1,300}\.py\b.{0,300} - |::error |##\[error\]SIG"""
-)
+_ECHO = re.compile(r"""["']$|\b(?:FAILED|ERROR|XFAIL|SKIPPED) \S{1,300}\.py\b.{0,300} - |::error |##\[error\]SIG""")
 
 
 def read_traces(lines: Iterable[str], more_openers: Sequence[Opener] = ()) -> Iterator[Evidence]:

@@ -16,9 +16,7 @@ _FAR = 16 * 1024
 _KNOWN_TO_BE_LONG = ("_PyEval_EvalFrame", "PyEval_EvalFrame")
 _NO_NAME = re.compile(r"\?*$|[<(]unknown|<?0x[0-9a-f]+>?$|_*lldb_unnamed_symbol|<redacted>|GCC_except_table")
 _PLACE = re.compile(r":(\d{1,9})(?::\d{1,9})?$")
-_TRAMPOLINE = re.compile(
-    r"_*(?:sigtramp|restore_rt|kernel_rt_sigreturn|kernel_sigreturn)$|<signal handler called>"
-)
+_TRAMPOLINE = re.compile(r"_*(?:sigtramp|restore_rt|kernel_rt_sigreturn|kernel_sigreturn)$|<signal handler called>")
 # What the trampoline is called after the export that precedes it.
 _BESIDE_TRAMPOLINE = re.compile(r"_*(?:killpg|(?:libc_)?sigaction|funlockfile|sigwaitinfo|setjmp)$")
 _C_LIBRARY = re.compile(r"(?:^|/)(?:lib(?:c|pthread)[-.][^/]{0,20}$|ld-musl|linux-vdso)")
@@ -125,9 +123,7 @@ def without_handler(evidence: Evidence) -> Evidence:
 
 def _past_unnamed_trampoline(frames: Sequence[Frame]) -> int | None:
     for at, frame in enumerate(frames[:_HANDLER_DEPTH]):
-        if _C_LIBRARY.search(frame.library or "") and (
-            not frame.function or _BESIDE_TRAMPOLINE.match(frame.function)
-        ):
+        if _C_LIBRARY.search(frame.library or "") and (not frame.function or _BESIDE_TRAMPOLINE.match(frame.function)):
             # The function that starts a thread is just as nameless.
             rest = frames[at + 1 :]
             ends = all(_C_LIBRARY.search(f.library or "") and not f.function for f in rest)

@@ -22,9 +22,7 @@ _ESCAPES = [
         for start in ("^[[", "#x1B[", "#033[", "\ufffd[", "\u241b[")
     ),
 ]
-_LETTERS_ONLY = bytes(
-    code if chr(code).isalpha() or code > 127 or code in b"#\n" else 32 for code in range(256)
-)
+_LETTERS_ONLY = bytes(code if chr(code).isalpha() or code > 127 or code in b"#\n" else 32 for code in range(256))
 
 
 class Log:

@@ -132,11 +132,7 @@ def _belongs(seen: Sighting, record: _Record) -> bool:
 def _differ(old: Evidence, new: Evidence) -> bool:
     """Whether both have a native stack, and these have no named function in common near the fault."""
     names = [
-        {
-            f.function.partition("(")[0]
-            for f in evidence.frames[:depth]
-            if f.function and f.language == "native"
-        }
+        {f.function.partition("(")[0] for f in evidence.frames[:depth] if f.function and f.language == "native"}
         for evidence, depth in ((old, 1 if old.kind == "sanitizer" else 8), (new, 20))
     ]
     return all(names) and names[0].isdisjoint(names[1])

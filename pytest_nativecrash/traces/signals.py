@@ -26,9 +26,7 @@ NAME_CUES = " ".join(sorted(FATAL))
 
 #: Pattern and cues for any description.
 DESCRIPTION = "(?i:{})".format("|".join(sorted(BY_DESCRIPTION, key=len, reverse=True)))
-DESCRIPTION_CUES = (
-    "fault Fault Bus bus Aborted Abort abort instruction Floating floating trap Bad Killed killed"
-)
+DESCRIPTION_CUES = "fault Fault Bus bus Aborted Abort abort instruction Floating floating trap Bad Killed killed"
 
 
 def named(text: str) -> str | None:

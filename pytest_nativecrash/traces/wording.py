@@ -20,9 +20,7 @@ _OTHER_SPEAKER = re.compile(
 )
 # dmlc puts the time and the place before a message, and again each time that it is thrown on.
 _DMLC_STAMP = re.compile(r"\[\d\d:\d\d:\d\d\] (?=\S{1,300}:\d+: )")
-FAILED_CHECK = re.compile(
-    r"Check failed|CHECK failed|ASSERT FAILED|\[enforce fail at |Assertion .{1,500} failed"
-)
+FAILED_CHECK = re.compile(r"Check failed|CHECK failed|ASSERT FAILED|\[enforce fail at |Assertion .{1,500} failed")
 
 
 def whole_message(first: str, block: Block) -> str:

@@ -12,9 +12,7 @@ from ..log import Block
 from ..pieces import Piece, Role, opens
 
 _THREAD = re.compile(r"Thread (\d{1,9})( Crashed)?:(?:: *(.{0,100}))?")
-_FRAME = re.compile(
-    r"(\d{1,6})\s+(\S{1,300})\s+0x[0-9a-f]{1,16} (.+?) \+ (\d{1,20})(?: \((\S{1,300}:\d+)\))?"
-)
+_FRAME = re.compile(r"(\d{1,6})\s+(\S{1,300})\s+0x[0-9a-f]{1,16} (.+?) \+ (\d{1,20})(?: \((\S{1,300}:\d+)\))?")
 _ADDRESS = re.compile(r"Exception (?:Codes|Subtype): +KERN_\w+ at 0x([0-9a-f]{1,16})")
 
 

@@ -85,9 +85,7 @@ def _open_mpi(match: re.Match[str], block: Block) -> Piece | None:
     address = block.take_if(_MPI_ADDRESS, 2)
     # Code 128 is a fault for which the kernel has no address, and prints 0.
     known = address and code and "(128)" not in code[1]
-    evidence = Evidence(
-        signal=signal, fault_address=int(address[1] or "0", 16) if address and known else None
-    )
+    evidence = Evidence(signal=signal, fault_address=int(address[1] or "0", 16) if address and known else None)
     return Piece(Role.BANNER, without_handler(read_stack(block).onto(evidence)))
 
 

@@ -61,9 +61,7 @@ def read_rewritten(block: Block) -> tuple[str, Stack]:
     return f"{place[1]}:{place[2]}: {text}" if place else text, stack
 
 
-@opens(
-    "failed logging", r"\[\d\d:\d\d:\d\d\] (?:\S{1,300}:\d+: Check failed|\S{0,300}logging\.h:\d+: \[\d\d:).*"
-)
+@opens("failed logging", r"\[\d\d:\d\d:\d\d\] (?:\S{1,300}:\d+: Check failed|\S{0,300}logging\.h:\d+: \[\d\d:).*")
 def _logged(match: re.Match[str], block: Block) -> Piece:
     message = whole_message(innermost(match[0]), block)
     return Piece(Role.MESSAGE, read_trace(block).onto(Evidence(kind="check-failed", message=message)))

@@ -16,9 +16,7 @@ _THREAD = re.compile(
     r"(?:(Current thread|Thread) 0x([0-9a-f]{1,16})(?: \[(.{0,64})\])?|Stack) \(most recent call first\)"
 )
 _FRAME = re.compile(r'File "([^"]{1,1000})", line (\d{1,9}|\?\?\?) in (\S+)$')
-_C_FRAME = re.compile(
-    r'Binary file (?:"(.{1,1000}?)"|\'<unknown>\')(?:,? at (\S*?)([+-])(0x[0-9a-f]{1,16}))? \['
-)
+_C_FRAME = re.compile(r'Binary file (?:"(.{1,1000}?)"|\'<unknown>\')(?:,? at (\S*?)([+-])(0x[0-9a-f]{1,16}))? \[')
 _ASIDE = re.compile(
     r"Python runtime state|Garbage-collecting|<no Python frame>|<invalid frame>|\.\.\.$|Extension modules: "
     r"|Current thread's C stack trace|<Cannot show all threads|<truncated rest|<cannot get C stack"
@@ -48,9 +46,7 @@ def _read_threads(block: Block, evidence: Evidence) -> Evidence:
                 del stacks[next(at for at in range(1, len(stacks)) if not stacks[at][0].crashed)]
                 notes.add(TOO_MANY_THREADS)
         elif stacks and (frame := _FRAME.match(line)):
-            stacks[-1][1].add(
-                Frame("python", frame[3], frame[1], int(frame[2]) if frame[2] != "???" else None)
-            )
+            stacks[-1][1].add(Frame("python", frame[3], frame[1], int(frame[2]) if frame[2] != "???" else None))
         elif frame := _C_FRAME.match(line):
             amount = int(frame[4] or "0", 16)
             offset = amount if frame[3] == "+" and not frame[2] else None

@@ -51,9 +51,7 @@ def _from_fault(frames: list[Frame], addresses: list[int], counter: re.Match[str
         return frames[addresses.index(address) :]
     start = past_trampoline(frames)
     if start is None:
-        start = max(
-            (at + 1 for at, f in enumerate(frames[:8]) if _HANDLER.search(f.function or "")), default=0
-        )
+        start = max((at + 1 for at, f in enumerate(frames[:8]) if _HANDLER.search(f.function or "")), default=0)
         # In stripped libraries neither the handler nor the trampoline has a name.
         start += len(list(itertools.takewhile(lambda frame: not frame.function, frames[start : start + 2])))
     # Unwinding by frame pointers skips the function that faulted.

@@ -35,24 +35,18 @@ MESSAGES = (
     Message("check-failed", "glibc", r"Fatal glibc error: .*"),
     Message("check-failed", "Assertion", rf"{PATH}:\d+: (?:.{{0,1000}}?: )?Assertion [`'‘].*"),
     Message("check-failed", "Assertion", r"Assertion failed: .{1,2000}(?:, line \d+\.|: \d+\))$"),
-    Message(
-        "check-failed", "assertion", rf"{PATH}:\d+: (?:libc\+\+ Hardening )?assertion .{{1,1000}} failed.*"
-    ),
+    Message("check-failed", "assertion", rf"{PATH}:\d+: (?:libc\+\+ Hardening )?assertion .{{1,1000}} failed.*"),
     Message("check-failed", "assertion", r"ERROR:\S{1,500}:\d+:\w{1,200}: assertion failed.*"),
     Message("check-failed", "Check", rf"{PATH}\.(?:cc|cpp|cu|h):\d+: +Check failed: .*"),
     Message("check-failed", "libprotobuf", r"\[libprotobuf FATAL \S{1,500}\] (?P<text>.+)"),
     Message("pure-virtual", "virtual", r"pure virtual method called|Pure virtual function called!?"),
     Message("pure-virtual", "virtual", r"deleted virtual method called|Deleted virtual function called!?"),
-    Message(
-        "abort", "terminate", r"terminate called (?:without an active exception|recursively)", Role.AFTERWORD
-    ),
+    Message("abort", "terminate", r"terminate called (?:without an active exception|recursively)", Role.AFTERWORD),
     Message("abort", "terminating", r"libc\+\+abi(?:\.dylib)?: terminating$", Role.AFTERWORD),
     Message("abort", "rethrown", r"FATAL: exception not rethrown"),
     # Allocators: glibc before and since 2.26, macOS, tcmalloc, jemalloc
     Message("heap-corruption", "Error", r"Error in [`'][^']{0,500}': (?P<text>.{1,200}?)(?:: 0x\w+)? \*\*\*"),
-    Message(
-        "heap-corruption", "glibc", r"glibc detected \*\*\* (?:\S{1,500}: )??(?P<text>\w+[( ].{1,200}?): 0x"
-    ),
+    Message("heap-corruption", "glibc", r"glibc detected \*\*\* (?:\S{1,500}: )??(?P<text>\w+[( ].{1,200}?): 0x"),
     Message("heap-corruption", "corruption", r"double free or corruption \([\w! ]{1,20}\)"),
     Message("heap-corruption", "corrupted", r"corrupted (?:double-linked list|size vs\. prev_size).{0,40}$"),
     Message(
@@ -74,9 +68,7 @@ MESSAGES = (
     Message("out-of-memory", "Killed", r"[Oo]ut of memory: Killed process \d+ \([^)]{0,100}\)"),
     # The dynamic loader, when it ends a process
     Message("load-error", "loading", r"error while loading shared libraries: (?P<text>.+)"),
-    Message(
-        "load-error", "lookup relocation", r"(?:symbol lookup|relocation) error: (?P<text>\S{1,500}: .+)"
-    ),
+    Message("load-error", "lookup relocation", r"(?:symbol lookup|relocation) error: (?P<text>\S{1,500}: .+)"),
     Message("load-error", "required", rf"{PATH}: version [`'][\w.]{{1,50}}' not found \(required by .*"),
     Message("load-error", "dyld", r"dyld(?:\[\d+\])?: (?P<text>(?:Library not loaded|Symbol not found): .+)"),
     Message("load-error", "ld", r"Inconsistency detected by ld\.so: .+"),
@@ -86,9 +78,7 @@ MESSAGES = (
 )
 
 
-@opens(
-    "implemented", r"Class \S{1,200} is implemented in both (/.{1,1000}?)(?: \(0x\w+\))? and (/\S{1,1000})"
-)
+@opens("implemented", r"Class \S{1,200} is implemented in both (/.{1,1000}?)(?: \(0x\w+\))? and (/\S{1,1000})")
 def _objc_clash(match: re.Match[str], block: Block) -> Piece:
     pair = (match[1], match[2].rstrip("."))
     return Piece(Role.CONTEXT, Evidence(clashes=(pair,), libraries=pair))

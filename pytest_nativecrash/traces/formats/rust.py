@@ -20,9 +20,7 @@ _CRATE_HASH = re.compile(r"\[[0-9a-f]{8,16}\]")
 _SECOND_PANIC = re.compile(r"panic in a (?:function that cannot unwind|destructor during cleanup)")
 _HINT = re.compile(r"note: run with `RUST_BACKTRACE")
 _NO_BACKTRACE = "Rust prints a panic's stack only with RUST_BACKTRACE=1."
-_NO_SYMBOLS = (
-    "Rust's backtrace is left out: the library has no symbols, so the names in it are not to be trusted."
-)
+_NO_SYMBOLS = "Rust's backtrace is left out: the library has no symbols, so the names in it are not to be trusted."
 
 
 def _read_backtrace(block: Block) -> Stack:
@@ -63,9 +61,7 @@ def _panic(match: re.Match[str], block: Block) -> Piece:
     role = Role.AFTERWORD if _SECOND_PANIC.match(text) else Role.MESSAGE
     stack = _read_backtrace(block)
     if not stack.frames:
-        return Piece(
-            role, Evidence(kind="panic", message=f"{place}: {text}" if place else text, notes=stack.notes)
-        )
+        return Piece(role, Evidence(kind="panic", message=f"{place}: {text}" if place else text, notes=stack.notes))
     evidence = Evidence(kind="panic", message=text, notes=stack.notes)
     return Piece(role, with_frames(evidence, stack.frames, match["thread"]))
 

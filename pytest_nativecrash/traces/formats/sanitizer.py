@@ -21,9 +21,7 @@ _UNDEFINED = rf"({PATH}:\d+:\d+): runtime error: (.+)"
 _NEXT_REPORT = re.compile(r"(?:ERROR|WARNING): \w{1,30}Sanitizer|: runtime error: ")
 _ADDRESS = re.compile(r" on (?:unknown )?address 0x([0-9a-f]{1,16})")
 _REGISTERS = re.compile(r" (?:at pc |\(pc |\(pid=).*")
-_ACCESS = re.compile(
-    r"(?i:(?:atomic )?(?:read|write)) of size \d+|0x[0-9a-f]+ is located .*|The signal is caused.*"
-)
+_ACCESS = re.compile(r"(?i:(?:atomic )?(?:read|write)) of size \d+|0x[0-9a-f]+ is located .*|The signal is caused.*")
 _SIGNALS = {"SEGV": "SIGSEGV", "BUS": "SIGBUS", "FPE": "SIGFPE", "ILL": "SIGILL", "ABRT": "SIGABRT"}
 _STACKS = 8
 
@@ -72,8 +70,7 @@ def _read_report(block: Block, evidence: Evidence, patience: int) -> Evidence:
 
 
 @opens(
-    "AddressSanitizer HWAddressSanitizer ThreadSanitizer MemorySanitizer LeakSanitizer"
-    " UndefinedBehaviorSanitizer",
+    "AddressSanitizer HWAddressSanitizer ThreadSanitizer MemorySanitizer LeakSanitizer UndefinedBehaviorSanitizer",
     _OPENING,
 )
 def _report(match: re.Match[str], block: Block) -> Piece | None:

@@ -46,9 +46,7 @@ def _read(block: Block, signal: str | None, message: str | None) -> Evidence:
                 address = int(found[1], 16)
                 message = message and f"{message}\n{title}"
         block.take()
-    threads = [
-        Thread(None, name if at else None, not at, tuple(s.frames)) for at, (name, s) in enumerate(stacks)
-    ]
+    threads = [Thread(None, name if at else None, not at, tuple(s.frames)) for at, (name, s) in enumerate(stacks)]
     return Evidence(
         kind=None if signal else "sanitizer",
         signal=signal,

@@ -1,0 +1,69 @@
+"""Ctrl-C and SIGTERM while a watcher waits: when to pass them on, and when to stop waiting."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Iterator
+
+from .board import Status
+
+# A terminal sends Ctrl-C to the child as well, and a second one would cut its clean-up short.
+_FORWARD_AFTER = 1.0
+_STUCK_AFTER = 3.0
+# Docker and CI runners send SIGKILL about ten seconds after SIGTERM.
+_WINDING_UP = 7.0
+
+
+class Cancellation:
+    def __init__(self, own_status: Status | None = None) -> None:
+        """`own_status` is the watcher's own, where it is itself watched."""
+        self.signal: signal.Signals | None = None
+        self._own_status = own_status
+        self._since = 0.0
+        self._insists = False
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        previous = {}
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    previous[number] = signal.signal(number, self._receive)
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def forget_interrupt(self) -> None:
+        """Ctrl-C at a debugger's prompt does not end the run."""
+        if self.signal == signal.SIGINT:
+            self.signal, self._insists = None, False
+
+    def restart_clock(self) -> None:
+        self._since = time.monotonic()
+
+    def should_forward(self, status: Status) -> bool:
+        due = self._insists or self._elapsed() > _FORWARD_AFTER
+        return self.signal is not None and due and not status.interrupted
+
+    def is_overdue(self, status: Status) -> bool:
+        if self.signal is None:
+            return False
+        if status.interrupted:
+            return self._insists and self._elapsed() > _WINDING_UP
+        return self._elapsed() > _STUCK_AFTER
+
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._since
+
+    def _receive(self, number: int, _frame: object) -> None:
+        self._insists = self.signal is not None or number == signal.SIGTERM
+        if self.signal is None:
+            self.restart_clock()
+        self.signal = signal.Signals(number)
+        if self._own_status is not None:
+            self._own_status.interrupted = True

@@ -1,0 +1,186 @@
+"""Arms a process so that it waits for its watcher when it dies. Linux only; docs/how-it-works.md has the reasons."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import faulthandler
+import os
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from multiprocessing import current_process
+from typing import NamedTuple
+
+from .board import Board
+from .descriptor import Descriptor
+from .threads import has_own_threads, thread_count
+
+FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
+#: faulthandler does not know the last three, so they are seen by parking alone.
+PARKED_SIGNALS = (*FAULTS, signal.SIGTRAP, signal.SIGSYS, signal.SIGXCPU)
+#: Raised by `exit()`. It also makes faulthandler print the Python stacks.
+EXIT_SIGNAL = 47
+#: Blocked, while the next signal is not, only in a parked thread.
+PARK_MARKER = 49
+JOIN = b"\0join "
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_PTRACER = 0x59616D61
+_SA_ONSTACK = 0x08000000
+_DEFAULT, _IGNORE = 0, 1
+_ADMISSION_SECONDS = 600
+
+libc = ctypes.CDLL(None)
+# Not `pause`: a parked thread that the watcher cannot recognise must go on dying.
+_PARK = ctypes.cast(libc.sleep, ctypes.c_void_p).value
+
+
+class Contact(NamedTuple):
+    """How to reach a watcher."""
+
+    address: str
+    pid: int
+
+
+class _Action(ctypes.Structure):
+    _fields_ = (
+        ("handler", ctypes.c_size_t),
+        ("mask", ctypes.c_uint64 * 16),
+        ("flags", ctypes.c_int),
+        ("restorer", ctypes.c_size_t),
+    )
+
+
+class Hold:
+    """Signal handlers belong to the process, so there is one of these at a time: `Hold.current`."""
+
+    current: Hold | None = None
+    _forking_own_child = False
+
+    def __init__(self, contact: Contact, board: Board | None = None) -> None:
+        """A test's subprocess has no board, and does not park: it is to die promptly, of its true signal."""
+        self.contact, self._board = contact, board
+        self._socket = Descriptor(self._connect)
+        previous, Hold.current = Hold.current, self
+        self.arm()
+        libc.prctl(_PR_SET_PTRACER, ctypes.c_ulong(contact.pid), 0, 0, 0)
+        current_process()._config["nativecrash"] = _Token(contact)  # type: ignore[attr-defined]
+        if previous:
+            previous._socket.close()
+        else:
+            self.catch_exit()
+            os.register_at_fork(after_in_child=_arm_forked_subprocess, after_in_parent=_note_fork)
+
+    def arm(self) -> None:
+        """Puts faulthandler over parking, except on signals that a runtime such as the JVM has taken."""
+        before = {number: _action_of(number) for number in FAULTS}
+        faulthandler.disable()
+        park = _Action(_PARK, (1 << PARK_MARKER - 1,), _SA_ONSTACK)
+        for number in PARKED_SIGNALS:
+            if _action_of(number).handler in (_DEFAULT, _PARK):
+                _set_action(number, park if self._board else _Action())
+        faulthandler.enable(self._socket.number)
+        for number, action in before.items():
+            if action.handler not in (_DEFAULT, _PARK, _action_of(number).handler):
+                _set_action(number, action)
+        if _action_of(EXIT_SIGNAL).handler == _DEFAULT:
+            # A normal shutdown unregisters faulthandler before `exit()` raises the signal.
+            _set_action(EXIT_SIGNAL, _Action(_IGNORE))
+        faulthandler.register(EXIT_SIGNAL, self._socket.number)
+
+    def reclaim(self) -> None:
+        if faulthandler.is_enabled():
+            faulthandler.enable(self._socket.number)
+
+    def set_limit(self, seconds: float) -> None:
+        """The watcher reads the stacks from outside, so there is nothing to prepare."""
+
+    def wait_if_dying(self) -> None:
+        if thread_count() > 1:
+            from .procfs import parked_thread
+
+            while parked_thread(os.getpid()):
+                time.sleep(0.05)
+
+    def catch_exit(self) -> None:
+        """Exit handlers run last to first, so calling this again gets ahead of libraries loaded since."""
+        libc["__cxa_atexit"](libc["raise"], ctypes.c_void_p(EXIT_SIGNAL), None)
+
+    def check(self) -> None:
+        if not self._socket.is_intact():
+            self._socket.reopen()
+            self.arm()
+
+    def join(self, board: Board) -> None:
+        """Introduces this process, and waits until the watcher has taken it on or attached gdb."""
+        board.status.exit_address = ctypes.cast(libc["_exit"], ctypes.c_void_p).value
+        self._socket.write(JOIN + os.fsencode(board.folder))
+        deadline = time.monotonic() + _ADMISSION_SECONDS
+        while not board.status.admitted and time.monotonic() < deadline:
+            time.sleep(0.002)
+
+    def _connect(self) -> int:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+            sender.setblocking(True)
+            # With the smallest buffer, faulthandler blocks after a few writes.
+            sender.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
+            with contextlib.suppress(OSError):  # No watcher in reach: writes fail, and the process just dies.
+                sender.connect(self.contact.address)
+            return sender.detach()
+
+
+def die_with_parent() -> None:
+    parent = os.getppid()
+    libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+@contextlib.contextmanager
+def forking_own_child() -> Iterator[None]:
+    """The child will arm itself, so it need not first be armed as a test's subprocess."""
+    Hold._forking_own_child = True
+    try:
+        yield
+    finally:
+        Hold._forking_own_child = False
+
+
+class _Token:
+    """multiprocessing pickles this for each spawned process, and unpickling it arms that process."""
+
+    def __init__(self, contact: Contact) -> None:
+        self._contact = contact
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _arm_spawned_subprocess, tuple(self._contact)
+
+
+def _arm_spawned_subprocess(address: str, pid: int) -> _Token:
+    contact = Contact(address, pid)
+    if Hold.current is None:
+        Hold(contact)
+    return _Token(contact)
+
+
+def _arm_forked_subprocess() -> None:
+    if Hold.current and not Hold._forking_own_child:
+        with contextlib.suppress(OSError):
+            Hold(Hold.current.contact)
+
+
+def _note_fork() -> None:
+    if Hold.current and Hold.current._board and not Hold._forking_own_child:
+        Hold.current._board.status.forked_with_threads = has_own_threads()
+
+
+def _action_of(number: int) -> _Action:
+    action = _Action()
+    libc.sigaction(number, None, ctypes.byref(action))
+    return action
+
+
+def _set_action(number: int, action: _Action) -> None:
+    libc.sigaction(number, ctypes.byref(action), None)

@@ -1,0 +1,36 @@
+"""A child of ours, forked or spawned, behind one interface."""
+
+from __future__ import annotations
+
+import os
+from typing import Protocol
+
+
+class Process(Protocol):
+    """The part of `subprocess.Popen` that a watcher uses."""
+
+    @property
+    def pid(self) -> int: ...
+
+    def poll(self) -> int | None: ...
+
+    def kill(self) -> None: ...
+
+
+class Forked:
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self._returncode: int | None = None
+
+    def poll(self) -> int | None:
+        if self._returncode is None:
+            try:
+                pid, status = os.waitpid(self.pid, os.WNOHANG)
+            except ChildProcessError:  # SIGCHLD is ignored, or something else has reaped it.
+                pid, status = self.pid, 0
+            self._returncode = os.waitstatus_to_exitcode(status) if pid else None
+        return self._returncode
+
+    def kill(self) -> None:
+        if self.poll() is None:
+            os.kill(self.pid, 9)

@@ -1,0 +1,136 @@
+"""In a watched process that runs a whole session: keeps the board current outside the tests."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import pickle
+import sys
+from typing import Any
+
+import pytest
+
+from ..capture.board import COLLECT, EXIT, LONGEST_NODEID
+from . import journal, private
+from .adapters.junit import drop_unfinished_cases
+from .adapters.randomly import pinned_options
+from .invocation import invocation_of
+from .packing import pack_report
+from .private import Proceed
+from .recorder import Recorder
+
+__tracebackhide__ = True
+
+
+class Lifecycle:
+    def __init__(self, config: pytest.Config, recorder: Recorder) -> None:
+        self._config, self._recorder = config, recorder
+        self._status = recorder.status
+        self._imported_files: list[str] = []
+        self._pid = os.getpid()
+        recorder.set_limit(recorder.timeout)
+        config.add_cleanup(self._finish)
+        private.intercept(
+            config,
+            {
+                "pytest_cmdline_main": self._main,
+                "pytest_sessionstart": self._start_session,
+                "pytest_make_collect_report": self._collect,
+                "pytest_collectreport": self._log_collect_report,
+                "pytest_runtestloop": self._loop,
+                "pytest_keyboard_interrupt": self._interrupt,
+                "pytest_sessionfinish": self._finish_session,
+            },
+        )
+
+    def _main(self, proceed: Proceed, _: object) -> Any:
+        exit_status = proceed()
+        if isinstance(exit_status, int) and os.getpid() == self._pid:
+            self._note_exit_status(exit_status)
+            self._status.exits_with_status = self._recorder.order.owns_process
+        return exit_status
+
+    def _start_session(self, proceed: Proceed, _: object) -> Any:
+        recorder = self._recorder
+        recorder.arming.reclaim()
+        recorder.keep_log_records()
+        private.on_basetemp_made(self._config, lambda path: recorder.journal.add(journal.BASETEMP, path))
+        recorder.journal.add(journal.PINNED, pinned_options(self._config))
+        with open(recorder.board.path("invocation"), "wb") as file:
+            pickle.dump(invocation_of(self._config), file)
+        result = proceed()
+        self._enter(COLLECT, b"", 0)
+        return result
+
+    def _collect(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
+        collector = arguments["collector"]
+        outer = self._status.nodeid
+        is_file = isinstance(collector, pytest.File)
+        if is_file:
+            self._imported_files.append(collector.nodeid)
+        # The session's own collection spans many imports.
+        limit = 0 if isinstance(collector, pytest.Session) else self._recorder.timeout
+        self._enter(COLLECT, collector.nodeid.encode("utf-8", "replace")[:LONGEST_NODEID], limit)
+        try:
+            return proceed()
+        finally:
+            self._enter(COLLECT, outer, 0)
+
+    def _log_collect_report(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
+        if not arguments["report"].passed:
+            self._recorder.journal.add(journal.COLLECTED, pack_report(self._config, arguments["report"]))
+        return proceed()
+
+    def _loop(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
+        recorder = self._recorder
+        if recorder.order.role == "guard" and recorder.order.restarted_from is None:
+            recorder.journal.add(journal.ORDER, [item.nodeid for item in arguments["session"].items])
+        recorder.journal.add(journal.FILES, list(dict.fromkeys(self._imported_files)))
+        recorder.arming.catch_exit()
+        return proceed()
+
+    def _interrupt(self, proceed: Proceed, _: object) -> Any:
+        self._status.interrupted = True
+        return proceed()
+
+    def _finish_session(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
+        self._enter(EXIT, b"", self._recorder.timeout)
+        self._status.interactive = False
+        drop_unfinished_cases(private.junit_log(self._config))
+        result = proceed()
+        self._note_exit_status(arguments["session"].exitstatus)
+        self._status.reported = True
+        self._recorder.set_limit(self._recorder.timeout)
+        return result
+
+    def _note_exit_status(self, exit_status: int) -> None:
+        # A worker's status travels in xdist's own messages.
+        self._status.exit_status = 0 if self._recorder.order.role == "worker" else exit_status & 0xFF
+
+    def _finish(self) -> None:
+        if os.getpid() != self._pid:  # A test's forked process has run on to here.
+            return
+        owned = self._recorder.order.owns_process
+        Recorder.is_running = False
+        self._recorder.arming.arm()  # pytest has just disabled faulthandler.
+        self._recorder.arming.wait_if_dying()
+        self._enter(EXIT, b"", self._recorder.timeout if owned else 0)
+        self._status.interactive = not owned  # What Ctrl-C means is now for the caller to say.
+        self._status.finished = True
+        atexit.register(self._shut_down)
+
+    def _shut_down(self) -> None:
+        """There is no capture any more, so the last words of a destructor go by way of the watcher."""
+        if os.getpid() == self._pid and self._recorder.order.contact and not Recorder.is_running:
+            self._recorder.set_limit(self._recorder.timeout)
+            try:
+                sys.stderr.flush()
+                with open(self._recorder.board.path("stderr"), "wb") as file:
+                    self._status.relays_stderr = True
+                    os.dup2(file.fileno(), 2)
+            except (OSError, ValueError):
+                pass
+
+    def _enter(self, phase: int, nodeid: bytes, limit: float) -> None:
+        self._status.phase, self._status.nodeid = phase, nodeid
+        self._recorder.set_limit(limit)

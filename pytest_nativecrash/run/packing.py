@@ -1,0 +1,111 @@
+"""Reports and warnings as plain data, to be rebuilt in another process."""
+
+from __future__ import annotations
+
+import pickle
+import warnings
+from typing import Any, NamedTuple
+
+import pytest
+
+_SCALARS = (str, int, float, bool, bytes, type(None))
+_PLAIN_ATTRIBUTES = len(vars(pytest.TestReport("", ("", 0, ""), {}, "passed", None, "call")))
+
+
+class _Foreign(NamedTuple):
+    """An object of the user's. It may not load in another process; its text always does."""
+
+    pickled: bytes | None
+    text: str
+
+
+def pack_report(config: pytest.Config, report: pytest.TestReport | pytest.CollectReport) -> Any:
+    if (
+        type(report) is pytest.TestReport
+        and report.outcome == "passed"
+        and len(vars(report)) == _PLAIN_ATTRIBUTES
+        and not (report.sections or report.user_properties or report.longrepr)
+    ):
+        # Nearly all reports are like this, and their cost is most of the guard's.
+        keywords = "\0".join(report.keywords)
+        return (
+            report.nodeid,
+            report.location,
+            keywords,
+            report.when,
+            report.duration,
+            report.start,
+            report.stop,
+        )
+    data = dict(config.hook.pytest_report_to_serializable(config=config, report=report))
+    data.pop("node", None)  # xdist's live connection to a worker
+    return _packed(data)
+
+
+def unpack_report(config: pytest.Config, packed: Any) -> Any:
+    if type(packed) is tuple:
+        nodeid, location, keywords, when, duration, start, stop = packed
+        keywords = dict.fromkeys(keywords.split("\0"), 1)
+        return pytest.TestReport(nodeid, location, keywords, "passed", None, when, (), duration, start, stop)
+    return config.hook.pytest_report_from_serializable(config=config, data=_unpacked(packed))
+
+
+def phase_of(packed: Any) -> str | None:
+    """None for a subtest's report."""
+    if type(packed) is tuple:
+        return str(packed[3])
+    return None if "_subtest.context" in packed else str(packed["when"])
+
+
+def field_of(packed: Any, name: str) -> Any:
+    """A list-valued field such as `sections`, without rebuilding the report."""
+    return [] if type(packed) is tuple else packed.get(name, [])
+
+
+def pack_warning(arguments: dict[str, Any]) -> Any:
+    warning = arguments["warning_message"]
+    details = warning.message, warning.category, warning.category.__name__, warning.filename, warning.lineno
+    return _packed(((*details, str(warning.message), warning.line), arguments["nodeid"], arguments["location"]))
+
+
+def unpack_warning(packed: Any) -> dict[str, Any]:
+    (message, category, category_name, filename, lineno, text, line), nodeid, location = _unpacked(packed)
+    if not isinstance(category, type):
+        category = type(category_name, (Warning,), {})
+    if not isinstance(message, Warning) or str(message) != text:
+        message = Warning(text)
+    warning = warnings.WarningMessage(message, category, filename, lineno, line=line)
+    return {"warning_message": warning, "when": "runtest", "nodeid": nodeid, "location": location}
+
+
+def _packed(value: Any, depth: int = 0) -> Any:
+    kind = type(value)
+    if kind in _SCALARS:
+        return value
+    if depth < 32:  # A container may hold itself.
+        if kind in (list, tuple):
+            return kind(_packed(member, depth + 1) for member in value)
+        if kind is dict and all(type(key) in _SCALARS for key in value):
+            return {key: _packed(member, depth + 1) for key, member in value.items()}
+    try:
+        pickled = pickle.dumps(value)
+    except Exception:
+        pickled = None
+    try:
+        return _Foreign(pickled, str(value))
+    except Exception:
+        return _Foreign(pickled, object.__repr__(value))
+
+
+def _unpacked(value: Any) -> Any:
+    kind = type(value)
+    if kind in (list, tuple):
+        return kind(map(_unpacked, value))
+    if kind is dict:
+        return {key: _unpacked(member) for key, member in value.items()}
+    if kind is not _Foreign:
+        return value
+    try:
+        return pickle.loads(value.pickled)
+    except Exception:
+        return value.text

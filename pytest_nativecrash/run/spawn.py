@@ -1,0 +1,68 @@
+"""Starts a child as a new interpreter, with the user's own command line. Nothing here is particular to Linux."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from typing import IO, Any
+
+import pytest
+
+from . import private
+from .order import PLUGIN_NAME, Order
+
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+# The path comes first, since without it this package may not be importable.
+_START = f"""
+import pickle, sys
+with open(sys.argv[1], "rb") as file:
+    sys.path[:], sys.argv[:] = pickle.load(file)
+    import {__name__} as spawn
+    work = pickle.load(file)
+sys.exit(spawn.main(*work))
+"""
+
+
+def spawn(
+    config: pytest.Config,
+    order: Order,
+    env: Mapping[str, str] | None = None,
+    launcher: Sequence[str] = (),
+    output: IO[bytes] | None = None,
+) -> subprocess.Popen[bytes]:
+    """`launcher` is a program to run the interpreter under. With `output`, the child has no terminal."""
+    parameters = config.invocation_params
+    plugins = [plugin for plugin in parameters.plugins or () if isinstance(plugin, str)]
+    path = os.path.join(order.board, "order")
+    with open(path, "wb") as file:
+        search_path = [os.path.join(parameters.dir, entry) for entry in sys.path if isinstance(entry, str)]
+        pickle.dump((list(dict.fromkeys([*search_path, _PACKAGE_PARENT])), sys.argv), file)
+        pickle.dump((order, [str(word) for word in parameters.args], plugins), file)
+    interpreter_flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    return subprocess.Popen(
+        [*launcher, sys.executable, *interpreter_flags, "-c", _START, path],
+        cwd=parameters.dir,
+        env={**os.environ, **(env or {})},
+        stdin=subprocess.DEVNULL if output else private.uncaptured_input(config),
+        stdout=output,
+        stderr=output,
+    )
+
+
+class _Courier:
+    """A plugin whose only job is to be found by ours."""
+
+    __name__ = PLUGIN_NAME
+
+    def __init__(self, order: Order) -> None:
+        self.order = order
+
+
+def main(order: Order, args: list[str], plugins: list[Any]) -> int:
+    import pytest_nativecrash
+
+    # A run that has this plugin from its conftest would load it too late for the child.
+    return pytest.main(args, [*plugins, _Courier(order), pytest_nativecrash])

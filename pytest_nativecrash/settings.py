@@ -1,0 +1,131 @@
+"""Options and ini keys, resolved once into one record."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from typing import Any, NamedTuple
+
+import pytest
+
+GDB_MODES = ("auto", "off", "attach", "prompt")
+
+
+class Settings(NamedTuple):
+    guard: bool
+    isolate_all: bool
+    #: Seconds; 0 for none.
+    timeout: float
+    gdb_mode: str
+    gdb_program: str
+    diagnose: bool
+    diagnose_budget: float
+    json_path: str | None
+    cores: str | None
+    core_limit: int
+    tool_timeout: float
+    exit_crash_fails: bool
+
+
+SETTINGS = pytest.StashKey[Settings]()
+
+
+class _Option(NamedTuple):
+    #: The ini key, and the flag with dashes for underscores.
+    name: str
+    #: None for a switch.
+    metavar: str | None
+    help: str
+    default: Any = None
+    has_flag: bool = True
+
+
+_OPTIONS = (
+    _Option("native_crash", None, "run the tests in a watched child process; a native crash fails one test"),
+    _Option("native_crash_isolate", None, "as --native-crash, and give each test a process of its own"),
+    _Option(
+        "native_crash_timeout",
+        "SECONDS",
+        "after this long in one test, import or shutdown: take all stacks, kill, go on (default: off)",
+        0.0,
+    ),
+    _Option(
+        "native_crash_gdb",
+        "MODE",
+        "auto (default): gdb steps in where the unwinder falls short; off; "
+        "attach: gdb watches from the start; prompt: open gdb at each crash",
+        "auto",
+    ),
+    _Option("native_crash_diagnose", None, "rerun crashed tests in experiments that look for the cause"),
+    _Option("native_crash_diagnose_budget", "SECONDS", "time for all experiments of a run (default: 300)", 300.0),
+    _Option("native_crash_json", "PATH", "write a record of each crash to this JSON file"),
+    _Option("native_crash_cores", "DIR", "save a core of each distinct crash in this folder (needs gdb)"),
+    _Option("native_crash_core_limit", "MIB", "the largest core to save, in MiB (default: 4096)", 4096.0, False),
+    _Option("native_crash_gdb_path", "PATH", "the gdb to use (default: gdb on PATH)", "gdb", False),
+    _Option(
+        "native_crash_tool_timeout",
+        "SECONDS",
+        "when to give up on gdb or the unwinder (default: 60)",
+        60.0,
+        False,
+    ),
+    _Option("native_crash_at_exit", "MODE", "error (default) or warn: what a crash at shutdown is", "error", False),
+)
+_CHOICES = {"native_crash_gdb": GDB_MODES, "native_crash_at_exit": ("error", "warn")}
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("nativecrash", "native crashes")
+    for option in _OPTIONS:
+        ini_type: Any = "bool" if option.metavar is None else "string"
+        if isinstance(option.default, float) and pytest.version_tuple >= (8, 4):
+            ini_type = "float"  # so that TOML may hold a number
+        parser.addini(option.name, option.help, ini_type, default=option.default)
+        if option.has_flag:
+            value: dict[str, Any] = {"metavar": option.metavar} if option.metavar else {"action": "store_true"}
+            group.addoption(_flag(option), dest=option.name, default=None, help=option.help, **value)
+
+
+def resolve(config: pytest.Config, flags: argparse.Namespace) -> Settings:
+    value = {option.name.removeprefix("native_crash_"): _read(option, config, flags) for option in _OPTIONS}
+    implying = (value[name] for name in ("native_crash", "isolate", "timeout", "diagnose", "cores"))
+    return Settings(
+        guard=any(implying) or value["gdb"] in ("attach", "prompt"),
+        isolate_all=bool(value["isolate"]),
+        timeout=value["timeout"],
+        gdb_mode=value["gdb"],
+        gdb_program=value["gdb_path"],
+        diagnose=bool(value["diagnose"]),
+        diagnose_budget=value["diagnose_budget"],
+        json_path=value["json"],
+        cores=value["cores"],
+        core_limit=int(value["core_limit"] * 2**20),
+        tool_timeout=value["tool_timeout"] or 60,
+        exit_crash_fails=value["at_exit"] == "error",
+    )
+
+
+def _flag(option: _Option) -> str:
+    return "--" + option.name.replace("_", "-")
+
+
+def _read(option: _Option, config: pytest.Config, flags: argparse.Namespace) -> Any:
+    value: Any = getattr(flags, option.name, None)
+    source, base = _flag(option), config.invocation_params.dir
+    try:
+        if value is None:
+            source, base = option.name, config.inipath.parent if config.inipath else base
+            value = config.getini(option.name)
+        if isinstance(option.default, float):
+            value = float(value)
+            if not 0 <= value < 1e9:
+                raise ValueError(f"{value:g} is not a number from 0 to a billion")
+    except (TypeError, ValueError) as error:
+        raise pytest.UsageError(f"{source}: {error}") from None
+    if value not in _CHOICES.get(option.name, (value,)):
+        raise pytest.UsageError(f"{source}: {value!r} is not one of {', '.join(_CHOICES[option.name])}")
+    is_path = option.metavar in ("PATH", "DIR") and value
+    path = str(value)
+    if is_path and (option.name != "native_crash_gdb_path" or os.path.dirname(path)):
+        return os.path.normpath(base / os.path.expanduser(os.path.expandvars(path)))
+    return value
