@@ -68,7 +68,7 @@ def _attach_gdb(case: Case) -> Iterator[Advice]:
     if has_stack or not evidence.fatal or case.kind in ("killed", "load-error") or evidence.signal == "SIGKILL":
         return
     if case.rerun:
-        text = "There is no native stack. gdb, attached from the start, sees what no handler does:"
+        text = "gdb, attached from the start, sees the deaths that no handler does:"
     else:
         text = "There is no native stack. To get one: gdb -batch -ex run -ex 'thread apply all bt' --args PROGRAM"
     yield Advice("attach-gdb", text, case.command("--native-crash-gdb=attach"))

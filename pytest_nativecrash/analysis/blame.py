@@ -13,8 +13,8 @@ from .roles import Role, role_of, runs_python
 
 _PLUGIN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _RUNNER_FILES = re.compile(
-    r"[/\\](?:_pytest|pytest|pluggy|xdist|execnet|pytest_nativecrash|pytest_cov)[/\\]"
-    r"|[/\\]pytest_rerunfailures\.py$|[/\\](?:pytest|py\.test|runpy\.py)$|^<frozen runpy>$|^<string>$"
+    r"[/\\](?:_pytest|pluggy|(?:site|dist)-packages[/\\](?:pytest|xdist|execnet|pytest_cov))[/\\]"
+    r"|[/\\](?:pytest|py\.test|runpy\.py|pytest_rerunfailures\.py)$|^<frozen runpy>$|^<string>$"
 )
 _INSTALLED_FILES = re.compile(r"[/\\](?:site|dist)-packages[/\\]|[/\\]lib(?:64)?/python\d[\d.t]*/|\\Lib\\|^<")
 
@@ -41,9 +41,7 @@ def culprit_of(frames: Sequence[Frame]) -> Frame | None:
 def is_runner(frame: Frame) -> bool:
     """A Python frame of pytest, its plugins or what started it."""
     file = frame.file or ""
-    if "pytest_nativecrash" in file and not file.startswith(_PLUGIN_FOLDER):
-        return False
-    return frame.language == "python" and bool(_RUNNER_FILES.search(file))
+    return frame.language == "python" and (file.startswith(_PLUGIN_FOLDER) or bool(_RUNNER_FILES.search(file)))
 
 
 def python_location_of(threads: tuple[Thread, ...], nodeid: str | None) -> Frame | None:

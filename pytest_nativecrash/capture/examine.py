@@ -34,11 +34,12 @@ def examine(request: Request) -> Examination:
     cut, context = 0, None
     if handlers:
         # Of nested handlers the outermost is the crash, if its signal is a fatal one.
-        index = handlers[-1] if first_signal or request.in_hard_exit else handlers[0]
-        cut, context = (
-            index + 1,
-            context_at(crashed, stack_pointers.get(crashed), native[crashed], index, space),
-        )
+        nested = handlers if first_signal or request.in_hard_exit else handlers[:1]
+        stack_pointer = stack_pointers.get(crashed)
+        for index in nested:  # Each may have run on a stack of its own.
+            context = context_at(crashed, stack_pointer, native[crashed], index, space)
+            stack_pointer = context.stack_pointer if context else None
+        cut = nested[-1] + 1
     frames = native.get(crashed, [])[cut:]
     jumped_nowhere = context is not None and not space.code_at(context.program_counter)
     if context and jumped_nowhere and request.native is None:

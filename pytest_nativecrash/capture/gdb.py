@@ -54,7 +54,7 @@ class Gdb:
             self.tool = Tool([program, "--interpreter=mi", "-nx", "-q", *settings])
         except OSError as error:
             raise ToolError(f"could not be started: {error}") from None
-        self._stream = SocketSpawn(self.tool.socket, encoding="utf-8", codec_errors="replace", maxread=1 << 16)
+        self._stream = SocketSpawn(self.tool.socket, maxread=1 << 16)
         self._stops: list[Record] = []
         self._has_symbols = False
         #: LWP -> gdb's own number for the thread.
@@ -175,12 +175,12 @@ class Gdb:
 
     def _read_line(self, seconds: float) -> str | None:
         try:
-            self._stream.expect_exact("\n", timeout=seconds)
+            self._stream.expect_exact(b"\n", timeout=seconds)
         except pexpect.TIMEOUT:
             return None
         except (pexpect.EOF, OSError):
             raise ToolError("died") from None
-        line = str(self._stream.before)
+        line = bytes(self._stream.before or b"").decode(errors="replace")
         if line.startswith("*stopped"):
             self._stops.append(parse_response(line)["payload"] or {})
         return line

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 
 from ..analysis.names import frame_label
@@ -34,7 +35,7 @@ def render(
         _stacks(crash, root, None if verbose else frames_shown),
         (Line(note) for note in crash.notes),
         _advice(crash),
-        [Line(f"Signature: {crash.signature}", "faint")],
+        [_signature(crash)],
         _output(crash),
         widest=_WIDEST_VERBOSE if verbose else _WIDEST,
     )
@@ -42,11 +43,18 @@ def render(
 
 def repeated(crash: Crash, first_test: str, root: str | None) -> Iterator[Line]:
     """A crash whose stack has been printed already, for `first_test`."""
-    lines = [Line(headline(crash), "headline")]
+    lines = [Line(headline(crash), "headline"), Line(sentence(crash)), _signature(crash)]
     if crash.python_location:
         lines.append(Line(f"  {_with_source(crash.python_location, root)}", "python"))
-    lines.append(Line(f"The same stack as in {first_test}, above.", "faint"))
-    return _laid_out([*lines, *list(_output(crash))[1:][-_REPEATED_OUTPUT_LINES:]], widest=_WIDEST)
+    lines.append(Line(f"  The stack is that of {first_test}, above.", "faint"))
+    if crash.output:
+        tail = crash.output.split("\n")[-_REPEATED_OUTPUT_LINES:]
+        lines += _output(replace(crash, output="\n".join(tail)))
+    return _laid_out(lines, widest=_WIDEST)
+
+
+def _signature(crash: Crash) -> Line:
+    return Line(f"Signature: {crash.signature}", "faint")
 
 
 def _laid_out(*sections: Iterable[Line], widest: int) -> Iterator[Line]:
