@@ -15,6 +15,8 @@ class Engine:
     involved: re.Pattern[str]
     env: Mapping[str, str]
     text: str
+    #: What it means when the crash comes again with `env`.
+    finding: str
     #: Set in the experiment only.
     experiment_env: Mapping[str, str]
 
@@ -25,6 +27,7 @@ ENGINES = (
         re.compile(r"CUDA(?: error|:)|cudaError|CUDA_ERROR|device-side assert|libcu(?:da|dart|dnn|blas)[._-]"),
         {"CUDA_LAUNCH_BLOCKING": "1"},
         "CUDA runs kernels later than the line that launches them. To see that line:",
+        "this line launched the kernel",
         {},
     ),
     Engine(
@@ -32,6 +35,7 @@ ENGINES = (
         re.compile(r"libmxnet|mxnet::|MXNetError|MXNET_ENGINE_TYPE"),
         {"MXNET_ENGINE_TYPE": "NaiveEngine"},
         "MXNet runs operators later than the line that asks for them. To see that line:",
+        "this line queued the operator",
         {"DMLC_LOG_STACK_TRACE_DEPTH": "30"},
     ),
     Engine(
@@ -39,6 +43,7 @@ ENGINES = (
         re.compile(r"jaxlib/|libjax_common"),
         {"JAX_CPU_ENABLE_ASYNC_DISPATCH": "false"},
         "JAX runs computations later than the line that dispatches them. To see that line, on the CPU:",
+        "this line dispatched the computation",
         {},
     ),
     Engine(
@@ -46,6 +51,7 @@ ENGINES = (
         re.compile(r"lib(?:gomp|omp|iomp5)[.-]|\._omp_fn\.|\.omp_outlined"),
         {"OMP_NUM_THREADS": "1"},
         "This ran in an OpenMP team. With one thread the stack reaches its caller, and a race goes away:",
+        "it crashes with one thread too, so it is no race within the team",
         {},
     ),
 )

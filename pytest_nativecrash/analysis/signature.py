@@ -30,13 +30,18 @@ def signature_of(kind: str, evidence: Evidence) -> str:
     return " | ".join([kind, *parts])
 
 
+def generalised(message: str) -> str:
+    """A message's first line, without the paths and numbers that change from run to run."""
+    return _NUMBER.sub("N", _PATH.sub("", message[:300].partition("\n")[0]))[:120].strip()
+
+
 def _part(frame: Frame) -> str:
     return frame_label(frame).replace("+0x", "+")
 
 
 def _context(kind: str, evidence: Evidence) -> list[str]:
     if evidence.message and kind != "timeout":
-        return [_NUMBER.sub("N", _PATH.sub("", evidence.message[:300].partition("\n")[0]))[:120].strip()]
+        return [generalised(evidence.message)]
     for frame in evidence.frames:
         if frame.language == "python" and not is_runner(frame):
             return [f"{base_name(frame.file or '')}:{frame.function}"]

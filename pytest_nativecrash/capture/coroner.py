@@ -42,6 +42,7 @@ _DIVERTED_BYTES = 1 << 16
 class Coroner:
     def __init__(self, options: WatchOptions, rest_of_dump: Callable[[int], bytes]) -> None:
         self.autopsy = Autopsy(options)
+        self._announces = options.announces
         self._rest_of_dump = rest_of_dump
 
     def warm_up(self) -> None:
@@ -49,7 +50,7 @@ class Coroner:
             self.autopsy.inspector.start()
 
     def held(self, watched: Watched, dump: bytes, tracer: Tracer | None) -> None:
-        self._stop_and_close(watched, Request(watched.pid), _announced_in(dump), tracer)
+        self._stop_and_close(watched, Request(watched.pid), _named_in(dump), tracer)
 
     def parked(self, watched: Watched, thread: int, tracer: Tracer | None) -> None:
         known = Evidence(signal=procfs.fatal_signal_blocked(thread))
@@ -76,14 +77,11 @@ class Coroner:
         try:
             procfs.wait_until_stopped(pid)
             threaded = status.forked_with_threads and procfs.is_bare_fork(pid) and procfs.parent_of(pid) == owner.pid
-            known = replace(_announced_in(dump), forked_from_threads=threaded)
+            known = replace(_named_in(dump), forked_from_threads=threaded)
             sighting = self._sighting(owner, Request(pid), known, None)
             post(owner.board, sighting, of_subprocess=True)
-            # Whoever waits for that process may now wait for ever, so this cannot be left to the report.
-            during = f" of {sighting.nodeid}" if sighting.nodeid else ""
-            notice = f"\npytest-nativecrash: subprocess {pid}{during} died: {headline(analyse(sighting.evidence))}\n"
-            with contextlib.suppress(OSError):
-                os.write(2, printable(notice).encode())
+            if self._announces:
+                _announce(pid, sighting)
         finally:
             status.started += time.monotonic() - began  # Our time is not the test's.
             status.inspecting = False
@@ -105,6 +103,8 @@ class Coroner:
         procfs.kill_dependants(watched.pid, watched.board.folder)
         if known.kind != "exit":
             procfs.send(watched.pid, signal.SIGKILL)
+            if tracer:  # A gdb that thinks it stopped would not let go of the dead process.
+                tracer.end()
             return
         watched.kill_at = time.monotonic() + _EXIT_SECONDS
         if tracer:
@@ -128,7 +128,15 @@ class Coroner:
         return sighting
 
 
-def _announced_in(dump: bytes) -> Evidence:
+def _announce(pid: int, sighting: Sighting) -> None:
+    """Whoever waits for that process may now wait for ever, so this cannot be left to the report."""
+    during = f" of {sighting.nodeid}" if sighting.nodeid else ""
+    notice = f"\npytest-nativecrash: subprocess {pid}{during} died: {headline(analyse(sighting.evidence))}\n"
+    with contextlib.suppress(OSError):
+        os.write(2, printable(notice).encode())
+
+
+def _named_in(dump: bytes) -> Evidence:
     if not dump.startswith(BANNER):
         return Evidence(kind="exit")
     name = dump.removeprefix(BANNER)

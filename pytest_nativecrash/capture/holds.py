@@ -191,7 +191,7 @@ class Holds:
 
     def _follow_gdb(self, watched: Watched) -> None:
         def follow(tracer: Tracer | None) -> None:
-            while tracer and (stop := tracer.poll()):
+            while tracer and not tracer.ended and (stop := tracer.poll()):
                 self.coroner.stopped_by_gdb(watched, stop, tracer)
 
         self._with_tracer(watched, follow)
@@ -209,6 +209,8 @@ class Holds:
                 tracer.end()
             procfs.send(watched.pid, signal.SIGCONT)
             action(None)
+        if watched.pid in self._tracers and self._tracers[watched.pid].ended:
+            del self._tracers[watched.pid]
 
     def _forget(self, pid: int) -> None:
         self._dumps.pop(pid, None)

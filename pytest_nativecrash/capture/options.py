@@ -16,3 +16,5 @@ class WatchOptions(NamedTuple):
     tool_timeout: float = 60
     #: Start the unwinder's process ahead of the first crash. Only for a watcher that runs no tests itself.
     warm_up: bool = False
+    #: Tell the user at once of a crash in a test's subprocess.
+    announces: bool = True

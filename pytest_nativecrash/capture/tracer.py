@@ -31,6 +31,7 @@ class Tracer:
         self._exit_code = procfs.read_memory(pid, exit_address, _BREAKPOINT_BYTES)
         self._handled: tuple[object, FatalStop] | None = None
         self._last_seen_running = time.monotonic()
+        self.ended = False
         self.gdb = Gdb(program, pid, seconds)
 
     def attach(self) -> None:
@@ -75,6 +76,7 @@ class Tracer:
         with contextlib.suppress(OSError), open(f"/proc/{self.gdb.pid}/mem", "r+b", buffering=0) as memory:
             os.pwrite(memory.fileno(), self._exit_code, self._exit_address)
         self.gdb.tool.end()
+        self.ended = True
 
     def _judge(self, stop: Record) -> FatalStop | None:
         if stop.get("reason") == "breakpoint-hit":

@@ -61,8 +61,11 @@ class Watcher:
     def contact(self) -> Contact | None:
         return self._listener.contact if self._listener else None
 
-    def watch(self, process: Process, board: Board) -> int:
-        """Returns the child's exit status, or minus its signal. What was seen of its death is on the board."""
+    def watch(self, process: Process, board: Board, give_up_at: float | None = None) -> int:
+        """Returns the child's exit status, or minus its signal. What was seen of its death is on the board.
+
+        At `give_up_at`, by time.monotonic(), the child is killed without being read.
+        """
         child = self._watched[process.pid] = Watched(process.pid, board)
         if self._holds:
             self._holds.take_on(child)
@@ -75,6 +78,8 @@ class Watcher:
                     time.sleep(_POLL)
                 if time.monotonic() >= next_tick:
                     self._tick(process)
+                    if give_up_at and time.monotonic() > give_up_at:
+                        process.kill()
                     next_tick = time.monotonic() + TICK
             return returncode
         except BaseException:

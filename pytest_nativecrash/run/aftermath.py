@@ -46,7 +46,7 @@ def report_last_death(config: pytest.Config, board: Board, death: Death, order: 
 
         invocation = invocation_on(board) or invocation_of(config, parsed=False)
         diagnostician = Diagnostician(config, invocation, order.run_folder, _write_line, cancel)
-        deaths[-1] = death._replace(crash=diagnostician.diagnose(death.crash, death))
+        deaths[-1] = death._replace(crash=diagnostician.diagnose(death))
 
     root = str(config.invocation_params.dir)
     for each in deaths:

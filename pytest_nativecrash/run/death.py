@@ -22,6 +22,7 @@ from ..traces import read_traces
 from . import journal
 from .invocation import Invocation
 from .journal import Event
+from .marker import Isolation
 from .output import last_output, printed_lines
 from .packing import field_of, phase_of
 
@@ -53,6 +54,8 @@ class Death(NamedTuple):
     #: The tests that the process ran before this one, and the files that it imported.
     earlier: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
+    #: The marker's arguments, if it was an isolated test's process.
+    isolation: Isolation | None = None
 
     @property
     def in_test(self) -> bool:
@@ -96,7 +99,6 @@ def conclude(
     invocation = invocation_on(board) or invocation
     crash = _crash(evidence, sighting._replace(phase=phase, nodeid=nodeid), "test", invocation)
     notes = crash.notes + _what_is_missing(crash, status)
-    earlier = [events[index][1] for index in (begins[:-1] if in_test else begins) if events[index][2]]
     return Death(
         replace(crash, notes=notes, output=last_output(board, sighting, sections)),
         tuple(subprocess_crashes(board, invocation)),
@@ -104,9 +106,15 @@ def conclude(
         frozenset(PHASES[done] for done in (SETUP, CALL, TEARDOWN) if status.logged >> done & 1),
         tuple(event[1] for event in of_test[-3:] if event[0] == journal.MADE),
         time.monotonic() - status.started if status.started else 0.0,
-        tuple(earlier),
-        next((tuple(event[1]) for event in events if event[0] == journal.FILES), ()),
+        *what_came_before(events, in_test),
     )
+
+
+def what_came_before(events: Sequence[Event], in_test: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The tests that a process ran itself before the current one, and the test files that it imported."""
+    begun = [event for event in events if event[0] in (journal.BEGIN, journal.RESUME)]
+    tests = [event[1] for event in (begun[:-1] if in_test else begun) if event[0] == journal.BEGIN and event[2]]
+    return tuple(tests), tuple(dict.fromkeys(event[1] for event in events if event[0] == journal.IMPORTED))
 
 
 def subprocess_crashes(board: Board, invocation: Invocation, output: Sequence[str] = ()) -> list[Crash]:
@@ -124,11 +132,11 @@ def subprocess_crashes(board: Board, invocation: Invocation, output: Sequence[st
 
 
 def with_sources(crash: Crash, folder: str) -> Crash:
-    culprit, python_location = (_with_source(frame, folder) for frame in (crash.culprit, crash.python_location))
+    culprit, python_location = (with_source(frame, folder) for frame in (crash.culprit, crash.python_location))
     return replace(crash, culprit=culprit, python_location=python_location)
 
 
-def _with_source(frame: Frame | None, folder: str) -> Frame | None:
+def with_source(frame: Frame | None, folder: str) -> Frame | None:
     if frame is None or not frame.file or not frame.line:
         return frame
     path = os.path.join(folder, frame.file)
@@ -161,6 +169,8 @@ def _as_seen(evidence: Evidence, returncode: int, status: Status) -> Evidence:
     evidence = replace(evidence, forked_from_threads=status.forked_from_threads)
     if evidence.kind in ("timeout", "killed"):
         return evidence
+    if status.lost_gdb and evidence.signal == "SIGTRAP":  # at gdb's breakpoint in `_exit`
+        return replace(evidence, kind="exit", signal=None)
     if returncode >= 0:
         return replace(evidence, exit_status=returncode)
     if evidence.signal or evidence.kind:  # We ended it, so this is not its own signal.
@@ -189,6 +199,8 @@ def _what_is_missing(crash: Crash, status: Status) -> tuple[str, ...]:
     if not any(frame.language == "native" for frame in crash.frames) and not crash.notes:
         if crash.signal == "SIGKILL":
             notes.append("There is no stack because SIGKILL gives no warning.")
+        elif status.lost_gdb:
+            notes.append("There are no native frames because gdb hung or died, and no handler of ours ran.")
         elif CAN_HOLD:
             notes.append("There are no native frames because the process died without running our handler.")
         else:

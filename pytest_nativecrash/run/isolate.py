@@ -73,7 +73,7 @@ class Isolator:
         events = journal.read_events(board.path("journal"))
         death = None
         if returncode or not board.status.finished or board.tail("sighting", 1):
-            death = self._conclude(item, pid, returncode, events)
+            death = self._conclude(item, pid, returncode, events, isolation)
         if death:
             self._replay(item, events)
             return death
@@ -143,14 +143,16 @@ class Isolator:
 
         return spawn(self._config, order, isolation.env)
 
-    def _conclude(self, item: pytest.Item, pid: int, returncode: int, events: list[Event]) -> Death | None:
+    def _conclude(
+        self, item: pytest.Item, pid: int, returncode: int, events: list[Event], isolation: Isolation
+    ) -> Death | None:
         from .death import conclude, end_dependants
 
         death = conclude(self._board, returncode, events, self._runner.invocation, item.nodeid)
         if death is None:
             return None
         end_dependants(pid, self._board)
-        return take_back_teardown(events, death._replace(earlier=(), files=()))
+        return take_back_teardown(events, death._replace(isolation=isolation))
 
     def _report_death(self, proceed: Proceed, arguments: dict[str, Any], isolation: Isolation, death: Death) -> bool:
         """True when a rerun plugin asks for another attempt."""

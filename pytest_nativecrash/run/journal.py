@@ -14,7 +14,7 @@ from ..capture.descriptor import Descriptor
 Event = tuple[Any, ...]
 
 ORDER = "order"  # node ids, as first collected
-FILES = "files"  # the test files that were imported
+IMPORTED = "imported"  # the node id of a test file
 COLLECTED = "collected"  # a packed collect report that did not pass
 BEGIN = "begin"  # node id, whether the test runs in this very process
 RESUME = "resume"  # the last test begun is being reported by a new child

@@ -26,7 +26,6 @@ class Lifecycle:
     def __init__(self, config: pytest.Config, recorder: Recorder) -> None:
         self._config, self._recorder = config, recorder
         self._status = recorder.status
-        self._imported_files: list[str] = []
         self._pid = os.getpid()
         recorder.set_limit(recorder.timeout)
         config.add_cleanup(self._finish)
@@ -65,16 +64,16 @@ class Lifecycle:
     def _collect(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
         collector = arguments["collector"]
         outer = self._status.nodeid
-        is_file = isinstance(collector, pytest.File)
-        if is_file:
-            self._imported_files.append(collector.nodeid)
         # The session's own collection spans many imports.
         limit = 0 if isinstance(collector, pytest.Session) else self._recorder.timeout
         self._enter(COLLECT, collector.nodeid.encode("utf-8", "replace")[:LONGEST_NODEID], limit)
         try:
-            return proceed()
+            report = proceed()
         finally:
             self._enter(COLLECT, outer, 0)
+        if isinstance(collector, pytest.File) and not report.failed:
+            self._recorder.journal.add(journal.IMPORTED, collector.nodeid)
+        return report
 
     def _log_collect_report(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
         if not arguments["report"].passed:
@@ -85,7 +84,6 @@ class Lifecycle:
         recorder = self._recorder
         if recorder.order.role == "guard" and recorder.order.restarted_from is None:
             recorder.journal.add(journal.ORDER, [item.nodeid for item in arguments["session"].items])
-        recorder.journal.add(journal.FILES, list(dict.fromkeys(self._imported_files)))
         recorder.arming.catch_exit()
         return proceed()
 

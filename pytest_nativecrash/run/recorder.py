@@ -33,7 +33,7 @@ class Recorder:
     ) -> None:
         self._config, self.timeout, self._adapters = config, timeout, adapters
         self._unlogged: dict[str, pytest.TestReport] = {}
-        self._item: pytest.Item | None = None
+        self.item: pytest.Item | None = None
         self._paused = False
         self.follow(order, board)
         Recorder.is_running = True
@@ -56,6 +56,8 @@ class Recorder:
         self.board = board or Board(order.board)
         self.status = self.board.status
         self.journal = journal.Journal(self.board.path("journal"))
+        #: Where the events of this process begin.
+        self.journal_start = os.fstat(self.journal.file.number).st_size
         self.arming: Arming = arm(self.board, order.contact, join=order.wait_for_gdb or order.role == "worker")
         self._log_copy: Descriptor | None = None
         # Other children report through their parent alone.
@@ -85,7 +87,7 @@ class Recorder:
             self.journal.add(journal.RESUME)
         else:
             self.journal.add(journal.BEGIN, nodeid, runs_here)
-        self._item = item
+        self.item = item
         status = self.status
         status.nodeid = nodeid.encode("utf-8", "replace")[:LONGEST_NODEID]
         status.phase, status.attempt, status.logged = SETUP, 0, 0
@@ -137,8 +139,8 @@ class Recorder:
             return proceed()
         report = arguments["report"]
         when = report.when
-        if when == "teardown" and self._item is not None:
-            for name, state in self._adapters.save(self._item):
+        if when == "teardown" and self.item is not None:
+            for name, state in self._adapters.save(self.item):
                 self.journal.add(journal.STATE, name, state)
         # Before the other plugins see it: one of them may crash, and the terminal changes some outcomes.
         self.journal.add(journal.REPORT, pack_report(self._config, report))

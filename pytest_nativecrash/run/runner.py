@@ -67,7 +67,9 @@ class Runner:
         if self.recorder:
             self.recorder.follow(order, board)
         else:
-            self.recorder = Recorder(self.config, order, self.settings.timeout, self.adapters, board)
+            # An experiment with no limits of its own runs under valgrind, where any would be too short.
+            timeout = 0 if order.role == "trial" and order.isolation is None else self.settings.timeout
+            self.recorder = Recorder(self.config, order, timeout, self.adapters, board)
         return self.recorder
 
     def _protocol(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:

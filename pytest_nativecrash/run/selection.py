@@ -29,6 +29,7 @@ _OFF_IN_TRIALS: dict[str, object] = {
     "cov_source": [],
     "log_file": os.devnull,
     "capture": "fd",
+    "reruns": 0,
     "timeout": 0,  # pytest-timeout's; valgrind would always run into it
 }
 

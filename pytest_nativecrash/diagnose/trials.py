@@ -1,0 +1,187 @@
+"""One rerun in a new interpreter, and whether it died in the same way."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import pytest
+
+from ..analysis.names import frame_label
+from ..analysis.signature import generalised
+from ..capture.board import Board
+from ..capture.cancel import Cancellation
+from ..capture.watcher import Watcher
+from ..model import Crash
+from ..run import journal
+from ..run.adapters.randomly import pinned_options
+from ..run.death import Death, conclude, end_dependants
+from ..run.invocation import Invocation
+from ..run.marker import Isolation
+from ..run.order import Order
+from ..run.packing import field_of
+from ..run.preflight import watch_options
+from ..run.spawn import spawn
+from ..settings import SETTINGS
+
+
+class OutOfTime(Exception):
+    """The text says why: the budget, or Ctrl-C."""
+
+
+class Scenario(NamedTuple):
+    #: Tests to run before the one that crashed.
+    tests: tuple[str, ...] = ()
+    #: Files to collect, although none of their tests is run.
+    imports: tuple[str, ...] = ()
+
+
+class Outcome(NamedTuple):
+    #: The crash that is being diagnosed, if it came again.
+    same: Crash | None
+    #: Another crash, if that came instead.
+    other: Crash | None
+    #: Whether the test was reached at all.
+    ran: bool
+
+
+class Trials:
+    def __init__(
+        self,
+        config: pytest.Config,
+        invocation: Invocation,
+        death: Death,
+        seconds: float,
+        say: Callable[[str], None],
+        cancellation: Cancellation,
+    ) -> None:
+        self._config, self.invocation, self._say, self._cancellation = config, invocation, say, cancellation
+        self.settings = config.stash[SETTINGS]
+        self.death, self.crash = death, death.crash
+        self._isolation = (death.isolation or Isolation())._replace(expect=None, match=None)
+        self._deadline = time.monotonic() + seconds
+        self._watchers: dict[str, Watcher] = {}
+        self._count = 0
+        self.folder = os.path.realpath(tempfile.mkdtemp(prefix="pytest-nativecrash-"))
+
+    def __enter__(self) -> Trials:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for watcher in self._watchers.values():
+            watcher.close()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def run(
+        self,
+        label: str,
+        scenario: Scenario,
+        env: Mapping[str, str] | None = None,
+        launcher: Sequence[str] = (),
+        under_gdb: bool = False,
+    ) -> Outcome:
+        self._check_time()
+        self._say(f"diagnosing {self.crash.nodeid or self.crash.phase}: {label}")
+        self._count += 1
+        board = Board(os.path.join(self.folder, str(self._count)))
+        watcher = self._watcher("attach" if under_gdb else "off" if self.settings.gdb_mode == "off" else "auto")
+        order = Order(
+            "trial",
+            board.folder,
+            # A program that runs under valgrind cannot be read from outside, and is many times slower.
+            None if launcher else watcher.contact,
+            wait_for_gdb=under_gdb,
+            files=self._files(scenario),
+            nodeids=(*scenario.tests, *filter(None, [self.crash.nodeid if self.death.in_test else None])),
+            isolation=None if launcher else self._isolation,
+            pinned_options=pinned_options(self._config),
+        )
+        with open(board.path("terminal"), "wb") as output, self._cancellation.listening():
+            process = spawn(self._config, order, self._environment(env), launcher, output)
+            returncode = watcher.watch(process, board, self._deadline)
+        if not board.status.finished:
+            end_dependants(process.pid, board)
+        self._check_time()
+        events = journal.read_events(board.path("journal"))
+        death = conclude(board, returncode, events, self.invocation)
+        shutil.rmtree(board.path("scratch"), ignore_errors=True)
+        return self._outcome(events, death)
+
+    def command(
+        self,
+        scenario: Scenario,
+        env: Mapping[str, str] | None = None,
+        flag: str | None = "--native-crash",
+        launcher: Sequence[str] = ("pytest",),
+    ) -> str:
+        """The same rerun, for the user's shell."""
+        targets = [*scenario.tests, self.crash.nodeid if self.crash.phase != "exit" else None]
+        rerun = self.invocation.rerun(*targets)
+        if scenario.imports:
+            position = {file: number for number, file in enumerate(self.death.files)}
+            together = [*scenario.imports, *filter(None, targets)]
+            rerun = self.invocation.rerun(
+                *sorted(together, key=lambda nodeid: position.get(file_of(nodeid), len(position)))
+            )
+            rerun = replace(rerun, options=(*rerun.options, *(f"--deselect={file}" for file in scenario.imports)))
+        if len(scenario.tests) > 0 and self._config.pluginmanager.has_plugin("randomly"):
+            rerun = replace(rerun, options=(*rerun.options, "-p", "no:randomly"))
+        return rerun.command(flag, self._environment(env), launcher)
+
+    def _environment(self, env: Mapping[str, str] | None) -> dict[str, str]:
+        return {**(self._isolation.env or {}), **(env or {})}
+
+    def _files(self, scenario: Scenario) -> tuple[str, ...]:
+        own = [self.crash.nodeid] if self.crash.nodeid else []
+        wanted = dict.fromkeys(map(file_of, (*scenario.imports, *scenario.tests, *own)))
+        # In the order of their first import, which may be the very cause.
+        return (
+            *(file for file in self.death.files if file in wanted),
+            *(f for f in wanted if f not in self.death.files),
+        )
+
+    def _watcher(self, gdb_mode: str) -> Watcher:
+        if gdb_mode not in self._watchers:
+            options = watch_options(self.settings)._replace(gdb_mode=gdb_mode, cores=None, announces=False)
+            self._watchers[gdb_mode] = Watcher.with_own_listener(options, self._cancellation)
+        return self._watchers[gdb_mode]
+
+    def _check_time(self) -> None:
+        if self._cancellation.signal:
+            raise OutOfTime("the run was cancelled")
+        if time.monotonic() >= self._deadline:
+            budget = self.settings.diagnose_budget
+            raise OutOfTime(f"the time budget of {budget:g} s is spent (--native-crash-diagnose-budget)")
+
+    def _outcome(self, events: list[journal.Event], death: Death | None) -> Outcome:
+        reports = [event[1] for event in events if event[0] in (journal.REPORT, journal.COLLECTED)]
+        crashes = [Crash.from_json(data) for report in reports for data in field_of(report, "native_crashes")]
+        if death:
+            crashes += [death.crash, *death.subprocess_crashes]
+        same = next((crash for crash in crashes if _is_same(self.crash, crash)), None)
+        ran = not self.death.in_test or any(event[:2] == (journal.BEGIN, self.crash.nodeid) for event in events)
+        return Outcome(same, None if same or not crashes else crashes[-1], ran)
+
+
+def file_of(nodeid: str) -> str:
+    return nodeid.partition("::")[0]
+
+
+def _is_same(original: Crash, rerun: Crash) -> bool:
+    """Looser than the signature, since an experiment changes the callers."""
+    if original.nodeid != rerun.nodeid:
+        return False
+    if not original.frames and not original.message:  # Only how it died is known.
+        return (original.signal, original.exit_status) == (rerun.signal, rerun.exit_status)
+    if original.kind != rerun.kind:
+        return False
+    if original.kind == "heap-corruption":  # It is noticed wherever the allocator happens to look.
+        return True
+    if original.culprit and rerun.culprit:
+        return frame_label(original.culprit) == frame_label(rerun.culprit)
+    return generalised(original.message or "") == generalised(rerun.message or "")

@@ -1,0 +1,92 @@
+"""The stray access behind a damaged heap, from valgrind's XML."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import xml.etree.ElementTree as ET
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..analysis.blame import culprit_of
+from ..analysis.names import base_name, frame_label
+from ..analysis.roles import Role, role_of
+from ..model import Experiment, Frame
+from ..report.lines import place
+from ..run.death import with_source
+from .trials import Scenario, Trials
+
+# Python's own allocator would hide its blocks from valgrind.
+_ENV = {"PYTHONMALLOC": "malloc"}
+_OPTIONS = ("--undef-value-errors=no", "--fair-sched=yes", "--num-callers=30")
+#: The kinds that damage a heap come first.
+_KINDS = ("InvalidWrite", "InvalidFree", "MismatchedFree", "InvalidRead")
+
+
+class Error(NamedTuple):
+    kind: str
+    what: str
+    culprit: Frame
+    #: What valgrind says of the block, each with the frame where that happened.
+    block: tuple[tuple[str, Frame | None], ...]
+
+
+def under_valgrind(trials: Trials, scenario: Scenario) -> Experiment:
+    program = shutil.which("valgrind")
+    if program is None:
+        return Experiment("valgrind", finding="left undone: valgrind is not installed")
+    # A file for each process, since forked ones would write over each other.
+    xml = os.path.join(trials.folder.replace("%", "%%"), "valgrind-%p.xml")
+    launcher = [program, *_OPTIONS, "--xml=yes", f"--xml-file={xml}", "--show-leak-kinds=none", "--vgdb=no"]
+    outcome = trials.run("valgrind (slow)", scenario, _ENV, launcher)
+    command = trials.command(scenario, _ENV, None, ("valgrind", "-q", *_OPTIONS, "python", "-m", "pytest"))
+    errors = [error for path in sorted(Path(trials.folder).glob("valgrind-*.xml")) for error in read_errors(path)]
+    if not errors:
+        finding = "it found no bad access outside the interpreter" if outcome.ran else "the test was not reached"
+        return Experiment("valgrind", command, 1, 0, finding)
+    error = min(errors, key=lambda error: _KINDS.index(error.kind))
+    lines = [f"{error.what} in {frame_label(error.culprit)}"]
+    lines += [
+        f"{text}: {frame_label(at)} {base_name(place(at, None))}".rstrip() if at else text for text, at in error.block
+    ]
+    culprit = with_source(error.culprit, trials.invocation.folder)
+    # valgrind's allocator survives the damage, so the bad access stands for the crash.
+    return Experiment("valgrind", command, 1, 1, "\n".join(lines), culprit)
+
+
+def read_errors(path: Path) -> Iterator[Error]:
+    """Those in an extension's code. The file of a process that died is cut off, which is no fault."""
+    with contextlib.suppress(ET.ParseError):
+        for _, element in ET.iterparse(path):
+            if element.tag == "error":
+                if error := _error(element):
+                    yield error
+                element.clear()
+
+
+def _error(element: ET.Element) -> Error | None:
+    kind, stack = element.findtext("kind"), element.find("stack")
+    frames = _frames(stack) if stack is not None else []
+    culprit = culprit_of(frames)
+    # The loader reads whole words past the ends of its strings.
+    in_loader = any(base_name(frame.library or "").startswith("ld-") for frame in frames[:2])
+    if kind not in _KINDS or in_loader or culprit is None or role_of(culprit) is not Role.EXTENSION:
+        return None
+    block: list[tuple[str, Frame | None]] = []
+    for child in element:
+        if child.tag == "auxwhat":
+            block.append((child.text or "", None))
+        elif child.tag == "stack" and block:
+            block[-1] = block[-1][0].removesuffix(" at"), culprit_of(_frames(child))
+    return Error(kind, element.findtext("what") or kind, culprit, tuple(block))
+
+
+def _frames(stack: ET.Element) -> list[Frame]:
+    frames = []
+    for frame in stack.iter("frame"):
+        file, line = frame.findtext("file"), frame.findtext("line")
+        path = os.path.join(frame.findtext("dir") or "", file) if file else None
+        frames.append(Frame("native", frame.findtext("fn"), path, int(line) if line else None, frame.findtext("obj")))
+    return frames
