@@ -13,7 +13,7 @@ from . import procfs
 from .inspector import Examination, Request
 from .merge import merge
 from .signal_frames import Context, context_at, trampoline_addresses
-from .stacks import NativeStacks, PythonStacks, RawFrame
+from .stacks import MOST_GDB_FRAMES, NativeStacks, PythonStacks, RawFrame
 from .symbols import AddressSpace
 
 _FRAMES_WITH_VALUES = 3
@@ -44,6 +44,9 @@ def examine(request: Request) -> Examination:
     jumped_nowhere = context is not None and not space.code_at(context.program_counter)
     if context and jumped_nowhere and request.native is None:
         frames = _call_to_nowhere(request.pid, context, space)
+
+    if request.native and len(native.get(crashed, [])) == MOST_GDB_FRAMES:
+        notes += (f"The stack is deeper than the {MOST_GDB_FRAMES:,} frames that gdb was asked for.",)
 
     threads = []
     for tid in dict.fromkeys([crashed, *stack_pointers]):

@@ -6,7 +6,7 @@ import os
 import re
 import resource
 import time
-from typing import Any
+from typing import Any, cast
 
 import pexpect
 from pexpect.socket_pexpect import SocketSpawn
@@ -14,12 +14,11 @@ from pygdbmi.gdbmiparser import parse_response
 
 from ..demangle import demangle
 from ..model import Frame
-from .stacks import NativeStacks, RawFrame
+from .stacks import MOST_GDB_FRAMES, NativeStacks, RawFrame
 from .tool import Tool, ToolError
 
 Record = dict[str, Any]
 
-_MOST_FRAMES = 1024
 _FRAMES_WITH_VALUES = 16
 _MOST_VALUES = 12
 _LONGEST_VALUE = 100
@@ -130,7 +129,7 @@ class Gdb:
 
     def _frames(self, number: str, is_stopped_thread: bool) -> list[RawFrame]:
         try:
-            listed = self.command(f"-stack-list-frames --thread {number} --no-frame-filters 0 {_MOST_FRAMES}")
+            listed = self.command(f"-stack-list-frames --thread {number} --no-frame-filters 0 {MOST_GDB_FRAMES - 1}")
         except GdbRefusal:
             return []
         frames = []
@@ -159,7 +158,7 @@ class Gdb:
         variables: list[str] = []
         for entry in listed["variables"]:
             value = " ".join(entry.get("value", "").split())
-            if value != "<optimized out>" and not entry["name"].endswith(("@entry", "__")):
+            if not value.startswith(("<optimized out", "<error reading")) and not entry["name"].endswith(("@entry", "__")):
                 shown = value if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + "…"
                 (arguments if "arg" in entry else variables).append(f"{entry['name']}={shown}")
         return tuple(arguments[:_MOST_VALUES]) or None, tuple(variables[:_MOST_VALUES]) or None
@@ -180,7 +179,7 @@ class Gdb:
             return None
         except (pexpect.EOF, OSError):
             raise ToolError("died") from None
-        line = bytes(self._stream.before or b"").decode(errors="replace")
+        line = cast(bytes, self._stream.before).decode(errors="replace")
         if line.startswith("*stopped"):
             self._stops.append(parse_response(line)["payload"] or {})
         return line

@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from ..model import Frame
 
+#: gdb takes minutes over a whole stack overflow.
+MOST_GDB_FRAMES = 2000
+
 
 class RawFrame(NamedTuple):
     address: int
