@@ -1,0 +1,38 @@
+"""Fixtures for the tests in tests/: a faulty native library, and scratch projects that use it."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support import Project, need
+
+SOURCES = Path(__file__).parent / "tests" / "native"
+
+
+@pytest.fixture(scope="session")
+def build(tmp_path_factory):
+    """Compiles a file of tests/native into a shared library."""
+
+    def build(*flags, compiler="g++", source="faults.cpp", name="libfaults.so"):
+        library = tmp_path_factory.mktemp("build") / name
+        shared = ["--crate-type=cdylib"] if compiler == "rustc" else ["-shared", "-fPIC", "-pthread"]
+        subprocess.run([need(compiler), SOURCES / source, *shared, *flags, "-o", library], check=True)
+        return library
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def library(build):
+    return build("-g", "-O1")
+
+
+@pytest.fixture(scope="session")
+def new_project(tmp_path_factory, library):
+    return lambda library=library: Project(tmp_path_factory.mktemp("project"), library)
+
+
+@pytest.fixture
+def project(new_project):
+    return new_project()

@@ -1,0 +1,150 @@
+"""`@pytest.mark.isolate`, without a flag."""
+
+import pytest
+
+from .support import blamed
+
+
+def test_arguments(project):
+    run = project.write("""
+        import os, pytest, re, signal
+        from faults import lib, with_gil
+        isolate, ENGINE, PID = pytest.mark.isolate, os.environ.get("ENGINE"), os.getpid()
+        @isolate(env={"ENGINE": "plain"})
+        def test_env(): assert ENGINE == "plain"
+        @isolate(start="spawn")
+        def test_spawn(): assert PID == os.getpid()
+        @isolate
+        def test_fork(): assert PID == os.getppid() and lib.forget_current()
+        def test_parent(): assert lib.read_current() == 1 and "ENGINE" not in os.environ
+        @isolate(None, 10**9)
+        def test_memory():
+            with pytest.raises(MemoryError): bytearray(2 * 10**9)
+        @isolate(expect="check-failed", match=r"alpha <= \\d+")
+        def test_expected(): lib.fails_assert()
+        @isolate(expect=signal.SIGFPE, start="spawn")
+        def test_expected_signal(): lib.zero_rows()
+
+        @isolate(0.5)
+        def test_timeout(): with_gil.deadlock()
+        @isolate(cpu_limit=1)
+        def test_cpu():
+            while True: pass
+        @isolate(expect="check-failed", match="beta")
+        def test_other_message(): lib.fails_assert()
+        @isolate(expect="abort")
+        def test_returns(): pass
+        @isolate(start="spawn")
+        def test_spawn_crash(): lib.null_pointer()
+        @isolate(start="spawn")
+        def test_destructor(): lib.pure_virtual_at_exit()
+    """).run()
+    assert {name: outcome for name, outcome in run.outcomes.items() if outcome != "passed"} == {
+        **dict.fromkeys(["test_timeout", "test_cpu", "test_other_message", "test_returns", "test_spawn_crash"], "failure"),
+        "test_destructor": "error",
+    }
+    assert len(run.outcomes) == 13
+    assert (run.crash("test_cpu").kind, run.crash("test_cpu").python_location.function) == ("timeout", "test_cpu")
+    assert "expected to die of check-failed with a message that matches 'beta'" in run.failure("test_other_message").text
+    assert "but it returned" in run.failure("test_returns").text
+    assert blamed(run.crash("test_spawn_crash")) == "paint::blue_of"
+
+
+def test_wrong_arguments_are_named_and_the_test_is_not_run(project):
+    wrong = {
+        "timout=1": "timout",
+        "1, 2, 3, 'spawn'": "too many",
+        "timeout=-1": "timeout=-1",
+        "mem_limit='1G'": "mem_limit='1G'",
+        "start='thread'": "start='thread'",
+        "env={'N': 1}": "env={'N': 1}",
+        "start='fork', env={'N': '1'}": "start='fork'",
+        "expect='boom'": "expect='boom'",
+        "match='x'": "together with expect",
+        "expect='abort', match='('": "match='('",
+    }
+    tests = (f"@pytest.mark.xfail\n@pytest.mark.isolate({text})\ndef test_{n}(): open('ran', 'w')" for n, text in enumerate(wrong))
+    run = project.write("\n".join(["import pytest", *tests])).run()
+    assert list(run.outcomes.values()) == ["error"] * len(wrong) and not (project.folder / "ran").exists()
+    for number, named in enumerate(wrong.values()):
+        assert named in run.failure(f"test_{number}").text
+
+
+def test_marker_on_a_module_or_class_applies_to_each_test(project):
+    run = project.write("""
+        import pytest
+        from faults import lib
+        pytestmark = pytest.mark.isolate
+        class TestGroup:
+            def test_spoils(self): assert lib.forget_current()
+            def test_unspoiled(self): assert lib.read_current() == 1
+    """).run(json=False)
+    assert run.totals == {"passed": 2}
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_each_process_tears_down_what_it_set_up(project, start):
+    project.write("""
+        import os, pytest
+        PARENT = os.environ.setdefault("PARENT", str(os.getpid()))
+        def noting(name):
+            who = "parent" if PARENT == str(os.getpid()) else "child"
+            print(f"{who}+{name}", file=open("events", "a"))
+            yield
+            print(f"{'parent' if PARENT == str(os.getpid()) else 'child'}-{name}", file=open("events", "a"))
+        @pytest.fixture(scope="module")
+        def shared(): yield from noting("shared")
+        @pytest.fixture(scope="session")
+        def own(): yield from noting("own")
+    """, "conftest.py").write(f"""
+        import pytest
+        def test_a(shared): pass
+        @pytest.mark.isolate(start={start!r})
+        def test_b(shared, own): pass
+    """).write("def test_c(): print('next', file=open('events', 'a'))", "test_next.py")
+    assert project.run().status == 0
+    in_child = ["child+own", "child-own"] if start == "fork" else ["child+own", "child+shared", "child-shared", "child-own"]
+    assert project.read("events").split() == ["parent+shared", *in_child, "parent-shared", "next"]
+
+
+def test_error_in_the_parents_teardown_is_reported(project):
+    run = project.write("""
+        import pytest
+        @pytest.fixture(scope="module")
+        def shared():
+            yield
+            raise OSError("still busy")
+        def test_a(shared): pass
+        @pytest.mark.isolate
+        def test_b(): pass
+    """).run()
+    assert run.totals == {"passed": 2, "error": 1} and "still busy" in run.failure("test_b").text
+
+
+def test_isolated_test_does_not_hang_after_openmp(build, new_project):
+    run = new_project(build("-fopenmp", source="team.cpp")).write("""
+        import pytest
+        from faults import lib
+        def test_parent(): assert lib.team_size() == 3
+        @pytest.mark.isolate(timeout=20)
+        def test_auto(): assert lib.team_size() == 3
+        @pytest.mark.isolate(timeout=1, start="fork")
+        def test_forced_fork(): lib.team_size()
+    """).run()
+    assert run.outcomes == {"test_parent": "passed", "test_auto": "passed", "test_forced_fork": "failure"}
+    assert "fork-unsafe" in [advice.id for advice in run.crash().advice]
+
+
+def test_new_interpreter_that_cannot_reach_the_test(project):
+    run = project.write("""
+        import os, pytest
+        from faults import lib
+        if os.environ.get("BREAK") == "crash": lib.aborts()
+        if os.environ.get("BREAK") == "raise": raise RuntimeError("not in this mode")
+        @pytest.mark.isolate(env={"BREAK": "crash"})
+        def test_crash(): pass
+        @pytest.mark.isolate(env={"BREAK": "raise"})
+        def test_raise(): pass
+    """).run()
+    assert run.outcomes == {"test_crash": "error", "test_raise": "error"}
+    assert run.crash().phase == "setup" and "not in this mode" in run.failure("test_raise").text
