@@ -34,3 +34,7 @@ class Evidence:
     @property
     def frames(self) -> tuple[Frame, ...]:
         return crashed_frames(self.threads)
+
+    @property
+    def has_python(self) -> bool:
+        return any(frame.language == "python" for thread in self.threads for frame in thread.frames)

@@ -92,7 +92,9 @@ class Run:
 
     @property
     def outcomes(self):
-        outcomes = {case.name: type(case.result[0]).__name__.lower() if case.result else "passed" for case in self.cases}
+        outcomes = {
+            case.name: type(case.result[0]).__name__.lower() if case.result else "passed" for case in self.cases
+        }
         assert len(outcomes) == len(self.cases), "a test is listed twice"
         return outcomes
 
@@ -115,7 +117,9 @@ class Project:
     def __init__(self, folder, library):
         self.folder, self.library = folder, library
         self.write("[pytest]", "pytest.ini")
-        self.write(f"import ctypes\nlib, with_gil = ctypes.CDLL({str(library)!r}), ctypes.PyDLL({str(library)!r})", "faults.py")
+        self.write(
+            f"import ctypes\nlib, with_gil = ctypes.CDLL({str(library)!r}), ctypes.PyDLL({str(library)!r})", "faults.py"
+        )
 
     def write(self, text, name="test_it.py"):
         path = self.folder / name
@@ -157,6 +161,12 @@ class Project:
 
     def run(self, *args, timeout=120, **options):
         return self.finish(self.start(*args, **options), timeout)
+
+    def shell(self, command):
+        """The output of a command that a report has suggested."""
+        path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+        options = {"cwd": self.folder, "env": self.environment({"PATH": path}), "capture_output": True, "text": True}
+        return subprocess.run(command, shell=True, timeout=120, **options).stdout
 
     def terminal(self, *args):
         import pexpect

@@ -49,12 +49,16 @@ def test_call_through_null_names_its_caller_without_gdb(project):
 
 
 def test_python_callback_stands_between_native_frames(project):
-    crash = project.write("""
+    crash = (
+        project.write("""
         import ctypes
         from faults import lib
         def inner(): return lib.null_pointer()
         def test_it(): lib.calls_back(ctypes.CFUNCTYPE(ctypes.c_int)(inner))
-    """).run(GUARD).crash()
+    """)
+        .run(GUARD)
+        .crash()
+    )
     wanted = ["null_pointer", "inner", "calls_back", "test_it"]
     assert [frame.function for frame in crash.frames if frame.function in wanted] == wanted
     assert crash.python_location.function == "inner"

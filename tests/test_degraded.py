@@ -18,7 +18,8 @@ CRASH = """
 WITHOUT_PTRACE = """
     import ctypes, os, platform, struct, sys
     refused = {"x86_64": (101, 310), "aarch64": (117, 270)}[platform.machine()]
-    rules = [(0x20, 0, 0, 0), (0x15, 2, 0, refused[0]), (0x15, 1, 0, refused[1]), (6, 0, 0, 0x7FFF0000), (6, 0, 0, 0x50001)]
+    allow, deny = (6, 0, 0, 0x7FFF0000), (6, 0, 0, 0x50001)
+    rules = [(0x20, 0, 0, 0), (0x15, 2, 0, refused[0]), (0x15, 1, 0, refused[1]), allow, deny]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
     libc = ctypes.CDLL(None)
     assert libc.prctl(38, 1, 0, 0, 0) == 0
@@ -38,6 +39,14 @@ def assert_all_but_native_frames(run, reason):
 def test_ptrace_is_refused(project, mode):
     project.write(CRASH).write(WITHOUT_PTRACE, "confined.py")
     assert_all_but_native_frames(project.run(mode, python=(sys.executable, "confined.py")), "ptrace was refused")
+
+
+def test_timeout_shows_the_python_stack_when_ptrace_is_refused(project):
+    project.write("from faults import with_gil\ndef test_it(): with_gil.deadlock()").write(
+        WITHOUT_PTRACE, "confined.py"
+    )
+    crash = project.run("--native-crash-timeout=2", python=(sys.executable, "confined.py")).crash()
+    assert (crash.kind, crash.python_location.line) == ("timeout", 2)
 
 
 @pytest.mark.parametrize(

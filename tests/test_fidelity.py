@@ -80,7 +80,8 @@ def test_unused_plugin_imports_next_to_nothing(project):
     run = project.write("""
         import sys
         def test_it():
-            assert not {"pystack", "pydemumble", "pytest_nativecrash.model", "pytest_nativecrash.capture"} & set(sys.modules)
+            heavy = {"pystack", "pydemumble", "pytest_nativecrash.model", "pytest_nativecrash.capture"}
+            assert not heavy & set(sys.modules)
     """).run(json=False)
     assert run.status == 0
 
@@ -140,42 +141,52 @@ def test_restart_keeps_temporary_folders_and_the_log_file(project, mode):
 
 
 def test_conftest_of_a_folder_hears_only_of_its_own_tests(project):
-    project.write("""
+    project.write(
+        """
         seen = []
         def pytest_runtest_logreport(report): seen.append(report.nodeid)
         def pytest_sessionfinish(): open("seen", "w").write(" ".join(seen))
-    """, "a/conftest.py").write("def test_in(): pass", "a/test_in.py").write(CRASH)
+    """,
+        "a/conftest.py",
+    ).write("def test_in(): pass", "a/test_in.py").write(CRASH)
     assert project.run(GUARD).totals == {"failed": 1, "passed": 1}
     assert project.read("seen").split() == ["a/test_in.py::test_in"] * 3
 
 
 def test_plugin_that_looks_for_fixtures_does_not_hide_a_crash(project):
-    project.write("""
+    project.write(
+        """
         import pytest
         @pytest.hookimpl(wrapper=True)
         def pytest_runtest_makereport(item, call):
             if call.excinfo: item.funcargs["tmp_path"]
             return (yield)
-    """, "conftest.py")
+    """,
+        "conftest.py",
+    )
     run = project.write("from faults import lib\ndef test_it(tmp_path): lib.aborts()").run(GUARD)
     assert (run.status, run.outcomes) == (1, {"test_it": "failure"})
 
 
 @pytest.mark.parametrize("start", ["pass", "threading.Thread(target=time.sleep, args=(60,), daemon=True).start()"])
 def test_pytest_main_returns_to_its_caller_once(project, start):
-    project.write(CRASH + "\ndef test_ok(): pass").write(f"""
+    project.write(CRASH + "\ndef test_ok(): pass").write(
+        f"""
         import pytest, sys, threading, time
         {start}
         print("returned", int(pytest.main(sys.argv[1:])))
         sys.exit(42)
-    """, "main.py")
+    """,
+        "main.py",
+    )
     run = project.run(GUARD, python=(sys.executable, "main.py"))
     assert (run.status, re.findall(r"returned \d", run.output)) == (42, ["returned 1"])
     assert run.outcomes == {"test_crash": "failure", "test_ok": "passed"}
 
 
 def test_plugin_object_given_to_pytest_main_sees_the_whole_run(project):
-    project.write("def test_ok(): pass\n" + CRASH).write("""
+    project.write("def test_ok(): pass\n" + CRASH).write(
+        """
         import pytest, sys
         class Tally(list):
             __hash__ = object.__hash__
@@ -184,17 +195,21 @@ def test_plugin_object_given_to_pytest_main_sees_the_whole_run(project):
         tally = Tally()
         pytest.main(sys.argv[1:], plugins=[tally])
         print(tally)
-    """, "main.py")
+    """,
+        "main.py",
+    )
     assert "['passed', 'failed']" in project.run(GUARD, python=(sys.executable, "main.py")).output
 
 
 @pytest.mark.parametrize("marker", ["skipif(False, reason='')", "isolate", "isolate(start='spawn')"])
 def test_pdb(project, marker):
-    project.write(f"import pytest\n@pytest.mark.{marker}\ndef test_it():\n    secret = 6\n    assert not secret\n{CRASH}")
+    project.write(
+        f"import pytest\n@pytest.mark.{marker}\ndef test_it():\n    secret = 6\n    assert not secret\n{CRASH}"
+    )
     with project.terminal(GUARD, "--pdb", "--native-crash-timeout=30") as terminal:
         terminal.expect_exact("(Pdb)")
         terminal.sendline("p secret * 7")
-        terminal.expect_exact("42")
+        terminal.expect(r"42\s+\(Pdb\)")
         terminal.sendline("continue")
         assert terminal.expect_exact(["2 failed", "(Pdb)"]) == 0
 

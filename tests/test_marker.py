@@ -40,12 +40,16 @@ def test_arguments(project):
         def test_destructor(): lib.pure_virtual_at_exit()
     """).run()
     assert {name: outcome for name, outcome in run.outcomes.items() if outcome != "passed"} == {
-        **dict.fromkeys(["test_timeout", "test_cpu", "test_other_message", "test_returns", "test_spawn_crash"], "failure"),
+        **dict.fromkeys(
+            ["test_timeout", "test_cpu", "test_other_message", "test_returns", "test_spawn_crash"], "failure"
+        ),
         "test_destructor": "error",
     }
     assert len(run.outcomes) == 13
     assert (run.crash("test_cpu").kind, run.crash("test_cpu").python_location.function) == ("timeout", "test_cpu")
-    assert "expected to die of check-failed with a message that matches 'beta'" in run.failure("test_other_message").text
+    assert (
+        "expected to die of check-failed with a message that matches 'beta'" in run.failure("test_other_message").text
+    )
     assert "but it returned" in run.failure("test_returns").text
     assert blamed(run.crash("test_spawn_crash")) == "paint::blue_of"
 
@@ -63,7 +67,10 @@ def test_wrong_arguments_are_named_and_the_test_is_not_run(project):
         "match='x'": "together with expect",
         "expect='abort', match='('": "match='('",
     }
-    tests = (f"@pytest.mark.xfail\n@pytest.mark.isolate({text})\ndef test_{n}(): open('ran', 'w')" for n, text in enumerate(wrong))
+    tests = (
+        f"@pytest.mark.xfail\n@pytest.mark.isolate({text})\ndef test_{n}(): open('ran', 'w')"
+        for n, text in enumerate(wrong)
+    )
     run = project.write("\n".join(["import pytest", *tests])).run()
     assert list(run.outcomes.values()) == ["error"] * len(wrong) and not (project.folder / "ran").exists()
     for number, named in enumerate(wrong.values()):
@@ -84,7 +91,8 @@ def test_marker_on_a_module_or_class_applies_to_each_test(project):
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_each_process_tears_down_what_it_set_up(project, start):
-    project.write("""
+    project.write(
+        """
         import os, pytest
         PARENT = os.environ.setdefault("PARENT", str(os.getpid()))
         def noting(name):
@@ -96,14 +104,18 @@ def test_each_process_tears_down_what_it_set_up(project, start):
         def shared(): yield from noting("shared")
         @pytest.fixture(scope="session")
         def own(): yield from noting("own")
-    """, "conftest.py").write(f"""
+    """,
+        "conftest.py",
+    ).write(f"""
         import pytest
         def test_a(shared): pass
         @pytest.mark.isolate(start={start!r})
         def test_b(shared, own): pass
     """).write("def test_c(): print('next', file=open('events', 'a'))", "test_next.py")
     assert project.run().status == 0
-    in_child = ["child+own", "child-own"] if start == "fork" else ["child+own", "child+shared", "child-shared", "child-own"]
+    in_child = (
+        ["child+own", "child-own"] if start == "fork" else ["child+own", "child+shared", "child-shared", "child-own"]
+    )
     assert project.read("events").split() == ["parent+shared", *in_child, "parent-shared", "next"]
 
 
@@ -122,7 +134,9 @@ def test_error_in_the_parents_teardown_is_reported(project):
 
 
 def test_isolated_test_does_not_hang_after_openmp(build, new_project):
-    run = new_project(build("-fopenmp", source="team.cpp")).write("""
+    run = (
+        new_project(build("-fopenmp", source="team.cpp"))
+        .write("""
         import pytest
         from faults import lib
         def test_parent(): assert lib.team_size() == 3
@@ -130,7 +144,9 @@ def test_isolated_test_does_not_hang_after_openmp(build, new_project):
         def test_auto(): assert lib.team_size() == 3
         @pytest.mark.isolate(timeout=1, start="fork")
         def test_forced_fork(): lib.team_size()
-    """).run()
+    """)
+        .run()
+    )
     assert run.outcomes == {"test_parent": "passed", "test_auto": "passed", "test_forced_fork": "failure"}
     assert "fork-unsafe" in [advice.id for advice in run.crash().advice]
 

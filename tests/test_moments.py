@@ -24,8 +24,17 @@ def test_fixtures(project, flags):
         def test_call(late): lib.traps()
         def test_next(): assert lib.read_current() == 1
     """).run(*flags)
-    assert run.outcomes == {"test_setup": "error", "test_teardown": "error", "test_call": "failure", "test_next": "passed"}
-    assert [run.crash(f"test_{phase}").phase for phase in ("setup", "call", "teardown")] == ["setup", "call", "teardown"]
+    assert run.outcomes == {
+        "test_setup": "error",
+        "test_teardown": "error",
+        "test_call": "failure",
+        "test_next": "passed",
+    }
+    assert [run.crash(f"test_{phase}").phase for phase in ("setup", "call", "teardown")] == [
+        "setup",
+        "call",
+        "teardown",
+    ]
     assert run.totals == {"failed": 1, "passed": 2, "errors": 2}
     assert "| set up" in run.failure("test_call").text and not (project.folder / "ran").exists()
 
@@ -156,7 +165,12 @@ def test_xfail(project, flags):
         @pytest.mark.xfail("1 > 2", reason="not here")
         def test_false(): lib.aborts()
     """).run(*flags)
-    assert run.outcomes == {"test_plain": "skipped", "test_admitted": "skipped", "test_other": "failure", "test_false": "failure"}
+    assert run.outcomes == {
+        "test_plain": "skipped",
+        "test_admitted": "skipped",
+        "test_other": "failure",
+        "test_false": "failure",
+    }
 
 
 @both_modes
@@ -178,11 +192,15 @@ def test_output_and_log_records_are_kept_and_bounded(project, mode):
 
 
 def test_earlier_message_does_not_explain_a_later_fault(project):
-    crash = project.write("""
+    crash = (
+        project.write("""
         import sys
         from faults import lib
         def test_it():
             print("terminate called after throwing an instance of 'std::logic_error'", file=sys.stderr)
             lib.null_pointer()
-    """).run(GUARD).crash()
+    """)
+        .run(GUARD)
+        .crash()
+    )
     assert (crash.kind, crash.message) == ("segfault", None)

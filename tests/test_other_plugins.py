@@ -25,7 +25,8 @@ def missed_lines(project):
 @every_mode
 def test_pytest_cov(project, flags):
     project.write(PRODUCT, "product.py").write(AROUND_A_CRASH)
-    project.run(*flags, "-p", "pytest_cov", "--cov=product", "--cov-report=json")
+    run = project.run(*flags, "-p", "pytest_cov", "--cov=product", "--cov-report=json")
+    assert "failed workers" not in run.output
     assert missed_lines(project) == [6] and not list(project.folder.glob(".coverage.*"))
 
 
@@ -141,7 +142,9 @@ def test_xdist_restart_cap_of_the_user_holds_and_the_crash_is_reported(project):
 
 
 def test_xdist_stops_when_no_worker_can_start(project):
-    project.write("import os\nfrom faults import lib\nif 'PYTEST_XDIST_WORKER' in os.environ: lib.aborts()", "conftest.py")
+    project.write(
+        "import os\nfrom faults import lib\nif 'PYTEST_XDIST_WORKER' in os.environ: lib.aborts()", "conftest.py"
+    )
     run = project.write("def test_it(): pass").run(GUARD, *XDIST)
     assert (run.status, run.outcomes, run.crash().phase) == (1, {"start-up": "error"}, "startup")
 

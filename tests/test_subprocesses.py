@@ -40,7 +40,10 @@ def test_user_is_told_while_the_pool_still_waits(project):
     assert wait_for(lambda: "died: SIGABRT in paint::set_alpha" in project.read("terminal.log"))
     assert "1 failed" not in project.read("terminal.log")
     run = project.finish(process)
-    assert [(crash.process, crash.kind) for crash in run.crashes] == [("test", "timeout"), ("subprocess", "check-failed")]
+    assert [(crash.process, crash.kind) for crash in run.crashes] == [
+        ("test", "timeout"),
+        ("subprocess", "check-failed"),
+    ]
     assert "alpha <= 255" in run.failure("test_it").text
 
 

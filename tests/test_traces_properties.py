@@ -5,13 +5,14 @@ from pathlib import Path
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_traces_messages import ENDINGS, EXCEPTIONS, MESSAGES
 
 from pytest_nativecrash.model import KINDS
 from pytest_nativecrash.report import document
 from pytest_nativecrash.report.text import plain
 from pytest_nativecrash.saved import BadInput, read_saved
 from pytest_nativecrash.traces import limits, read_traces
+
+from .test_traces_messages import ENDINGS, EXCEPTIONS, MESSAGES
 
 LOGS = [
     path.read_text(encoding="utf-8").splitlines() for path in sorted(Path(__file__).with_name("samples").glob("*.log"))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..evidence import Evidence
-from ..model import Thread
+from ..model import Thread, crashed_frames
 
 # An error message does not explain these signals: it was printed by something that carried on.
 _UNANNOUNCED = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGKILL", "SIGTERM", "SIGXCPU")
@@ -39,6 +39,17 @@ def with_printed(seen: Evidence, printed: Sequence[Evidence]) -> Evidence:
     if use_told and told.frames:
         joined = replace(joined, threads=_with_python_frames(told, seen), stack_source="output")
     return joined
+
+
+def with_python_stacks(seen: Evidence, dumped: tuple[Thread, ...]) -> Evidence:
+    """`dumped` is what faulthandler wrote, for a process whose Python frames could not be read from outside."""
+    if seen.has_python or not dumped:
+        return seen
+    if not seen.frames:
+        return replace(seen, threads=dumped, stack_source="output")
+    python = crashed_frames(dumped)
+    own = (replace(thread, frames=thread.frames + python) if thread.crashed else thread for thread in seen.threads)
+    return replace(seen, threads=(*own, *(thread for thread in dumped if not thread.crashed)))
 
 
 def _is_native(evidence: Evidence) -> bool:

@@ -123,7 +123,7 @@ class Coroner:
         except Exception as error:  # A fault of ours must not cost the crash.
             note = f"There are no native frames because reading the process failed: {error!r}"
             sighting = sighting._replace(evidence=replace(known, notes=(*known.notes, note)))
-        if not sighting.evidence.threads and not tracer:
+        if not tracer and sighting.evidence.stack_source != "live" and not sighting.evidence.has_python:
             sighting = sighting._replace(dump=self._rest_of_dump(request.pid))
         return sighting
 
@@ -139,7 +139,7 @@ def _announce(pid: int, sighting: Sighting) -> None:
 def _named_in(dump: bytes) -> Evidence:
     if not dump.startswith(BANNER):
         return Evidence(kind="exit")
-    name = dump.removeprefix(BANNER)
+    name = dump.replace(BANNER, b"")
     return Evidence(signal=next((known for text, known in _SIGNAL_OF_BANNER.items() if name.startswith(text)), None))
 
 

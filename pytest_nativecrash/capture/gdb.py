@@ -158,7 +158,9 @@ class Gdb:
         variables: list[str] = []
         for entry in listed["variables"]:
             value = " ".join(entry.get("value", "").split())
-            if not value.startswith(("<optimized out", "<error reading")) and not entry["name"].endswith(("@entry", "__")):
+            if not value.startswith(("<optimized out", "<error reading")) and not entry["name"].endswith(
+                ("@entry", "__")
+            ):
                 shown = value if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + "…"
                 (arguments if "arg" in entry else variables).append(f"{entry['name']}={shown}")
         return tuple(arguments[:_MOST_VALUES]) or None, tuple(variables[:_MOST_VALUES]) or None

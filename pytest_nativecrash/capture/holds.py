@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from .tracer import Tracer
 
 BANNER = b"Fatal Python error: "
-_BANNER_SECONDS = 0.05
+_BANNER_SECONDS = 2
 _POLL = 0.005
 # A process with much memory takes seconds to die, so a kill is compared with the count of a while ago.
 _OOM_TICKS = 20
@@ -135,7 +135,7 @@ class Holds:
 
     def _read_datagrams(self, seconds: float = 0) -> None:
         """Stops each new sender at once, since its other threads run on and reading lets it write more."""
-        naming: set[int] = set()  # The signal's name is in the write after the banner.
+        naming: set[int] = set()  # The signal's name follows the banner, of which each faulting thread writes one.
         while received := self._listener.receive(_BANNER_SECONDS if naming else seconds):
             pid, data = received
             if pid in self._dumps:
@@ -149,7 +149,7 @@ class Holds:
                 self._unexamined.append(pid)
                 owner.board.status.inspecting |= owner.pid != pid
                 naming.add(pid)
-            if pid in naming and self._dumps[pid] != BANNER:
+            if pid in naming and self._dumps[pid].replace(BANNER, b""):
                 naming.remove(pid)
                 procfs.send(pid, signal.SIGSTOP)
         for pid in naming:

@@ -57,8 +57,8 @@ def sentence(crash: Crash) -> str:
     text = _SENTENCES.get(crash.kind, crash.kind)
     if crash.fault_address and crash.kind in ("segfault", "bus-error"):
         text += f" at {crash.fault_address}"
-        if int(crash.fault_address, 16) < _NULL_PAGE:
-            text += " (a null pointer)"
+        if (address := int(crash.fault_address, 16)) < _NULL_PAGE:
+            text += " (close to null)" if address else " (a null pointer)"
     circumstances = [
         _thread(crash),
         "in a subprocess of the test" if crash.process == "subprocess" else "",

@@ -55,11 +55,14 @@ def report_last_death(config: pytest.Config, board: Board, death: Death, order: 
     crashes = [crash for each in deaths for crash in _crashes(each)]
     if fails and os.environ.get("GITHUB_ACTIONS") == "true":
         _write_line("\n".join(github.publish(crashes, str(config.rootpath))))
+    logged = [] if status.reported else _crashes_in(history)
+    # The child that was started to report a crash at the session's end has died of it again, once it had.
+    deaths = [each for each in deaths if _identity(each.crash) not in map(_identity, logged)]
     try:
         if settings.json_path:
             path = Path(settings.json_path)
-            written = document.loads(path.read_text("utf-8")) if status.reported else _crashes_in(history)
-            document.write(path, written + crashes)
+            written = document.loads(path.read_text("utf-8")) if status.reported else logged
+            document.write(path, written + [crash for each in deaths for crash in _crashes(each)])
         if fails and (xml := junit_path(config)):
             if not status.reported:
                 _write_junit(config, xml, history)
@@ -76,6 +79,10 @@ def report_last_death(config: pytest.Config, board: Board, death: Death, order: 
 
 def _crashes(death: Death) -> list[Crash]:
     return [death.crash, *death.subprocess_crashes]
+
+
+def _identity(crash: Crash) -> tuple[str | None, ...]:
+    return crash.nodeid, crash.phase, crash.signature
 
 
 def _nodeid(death: Death) -> str:

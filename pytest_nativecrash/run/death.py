@@ -12,18 +12,18 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..analysis import analyse
-from ..analysis.printed import with_printed
+from ..analysis.printed import with_printed, with_python_stacks
 from ..capture import CAN_HOLD
 from ..capture.board import CALL, PHASES, SETUP, TEARDOWN, Board, Status
 from ..capture.sighting import Sighting, own_sighting, take_subprocess_sightings
 from ..evidence import Evidence
 from ..model import Crash, Frame
-from ..traces import read_traces
+from ..traces import read_python_stacks, read_traces
 from . import journal
 from .invocation import Invocation
 from .journal import Event
 from .marker import Isolation
-from .output import last_output, printed_lines
+from .output import dump_of, last_output, printed_lines
 from .packing import field_of, phase_of
 
 _FLUSH_FAILED = 120  # Python's own exit status when it cannot flush at shutdown
@@ -84,6 +84,8 @@ def conclude(
     if callers_choice and not sighting.evidence.threads and not any(map(_is_native_death, printed)):
         return None
     evidence = with_printed(_as_seen(sighting.evidence, returncode, status), printed)
+    dumped = read_python_stacks(dump_of(board, sighting), stuck=evidence.kind in ("timeout", "killed"))
+    evidence = with_python_stacks(evidence, dumped)
 
     if only_test:
         phase = min(max(sighting.phase, SETUP), TEARDOWN)

@@ -99,9 +99,12 @@ def closed(report: pytest.TestReport) -> list[pytest.TestReport]:
 
 
 def log_reports(config: pytest.Config, reports: Sequence[pytest.TestReport]) -> None:
+    stands_in = reports[0].nodeid.startswith(STAND_IN.format(""))
+    if stands_in:
+        private.count_as_collected(config)
     for report in reports:
         config.hook.pytest_runtest_logreport(report=report)
-    if reports and reports[0].nodeid.startswith(STAND_IN.format("")):
+    if stands_in:
         private.forget_last_failed(config, reports[0].nodeid)
 
 

@@ -112,7 +112,8 @@ class Lifecycle:
         Recorder.is_running = False
         self._recorder.arming.arm()  # pytest has just disabled faulthandler.
         self._recorder.arming.wait_if_dying()
-        self._enter(EXIT, b"", self._recorder.timeout if owned else 0)
+        # A worker now waits until xdist's controller lets it go.
+        self._enter(EXIT, b"", self._recorder.timeout if owned and self._recorder.order.role != "worker" else 0)
         self._status.interactive = not owned  # What Ctrl-C means is now for the caller to say.
         self._status.finished = True
         atexit.register(self._shut_down)

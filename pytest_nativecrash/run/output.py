@@ -18,8 +18,12 @@ _WIDEST = 300
 def printed_lines(board: Board, sighting: Sighting) -> list[str]:
     """Where to look for last words, the likeliest place last."""
     sources = [board.tail("stdout", _KEPT_BYTES), board.tail("stderr", SCANNED_BYTES), sighting.diverted]
-    sources.append(sighting.dump or board.tail("faulthandler", SCANNED_BYTES))
-    return b"\n".join(sources).decode("utf-8", "replace").split("\n")
+    return b"\n".join(sources).decode("utf-8", "replace").split("\n") + dump_of(board, sighting)
+
+
+def dump_of(board: Board, sighting: Sighting) -> list[str]:
+    """What our faulthandler wrote."""
+    return (sighting.dump or board.tail("faulthandler", SCANNED_BYTES)).decode("utf-8", "replace").split("\n")
 
 
 def last_output(board: Board, sighting: Sighting, sections: Iterable[tuple[str, str]]) -> str | None:

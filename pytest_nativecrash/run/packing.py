@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from . import private
+
 _SCALARS = (str, int, float, bool, bytes, type(None))
 _PLAIN_ATTRIBUTES = len(vars(pytest.TestReport("", ("", 0, ""), {}, "passed", None, "call")))
 
@@ -47,7 +49,10 @@ def unpack_report(config: pytest.Config, packed: Any) -> Any:
         nodeid, location, keywords, when, duration, start, stop = packed
         keywords = dict.fromkeys(keywords.split("\0"), 1)
         return pytest.TestReport(nodeid, location, keywords, "passed", None, when, (), duration, start, stop)
-    return config.hook.pytest_report_from_serializable(config=config, data=_unpacked(packed))
+    data = _unpacked(packed)
+    report = config.hook.pytest_report_from_serializable(config=config, data=data)
+    private.restore_subtest_arguments(report, data)
+    return report
 
 
 def phase_of(packed: Any) -> str | None:

@@ -123,15 +123,16 @@ def evaluate_xfail(item: pytest.Item) -> None:
     item.stash[xfailed_key] = evaluate_xfail_marks(item)
 
 
-def count_subtest(config: pytest.Config, report: pytest.TestReport) -> None:
+def failed_subtests(config: pytest.Config) -> dict[Any, int]:
     """A test that passes is failed by a count of its failed subtests, which no report carries."""
     key = getattr(sys.modules.get("_pytest.subtests"), "failed_subtests_key", None)
-    if key and key in config.stash:
-        test = getattr(report, "id", report.nodeid)
-        if is_subtest(report):
-            config.stash[key][test] += report.failed
-        elif report.when == "setup":
-            config.stash[key].pop(test, None)
+    return config.stash.get(key, {}) if key else {}
+
+
+def restore_subtest_arguments(report: Any, serialized: dict[str, Any]) -> None:
+    """pytest takes the `repr` of each a second time when it rebuilds a report."""
+    if "_subtest.context" in serialized:
+        object.__setattr__(report.context, "kwargs", serialized["_subtest.context"]["kwargs"])
 
 
 def is_subtest(report: object) -> bool:
@@ -256,6 +257,13 @@ def backdate_session(config: pytest.Config, started: float) -> None:
             object.__setattr__(getattr(owner, instant), "perf_count", time.perf_counter() - (time.time() - started))
         elif owner:
             setattr(owner, number, started)
+
+
+def count_as_collected(config: pytest.Config) -> None:
+    """Or the progress would pass 100%."""
+    session = getattr(config.pluginmanager.get_plugin("terminalreporter"), "_session", None)
+    if session and session.testscollected:
+        session.testscollected += 1
 
 
 def forget_last_failed(config: pytest.Config, nodeid: str) -> None:

@@ -34,7 +34,7 @@ class Recorder:
         self._config, self.timeout, self._adapters = config, timeout, adapters
         self._unlogged: dict[str, pytest.TestReport] = {}
         self.item: pytest.Item | None = None
-        self._paused = False
+        self._paused = self._after_subtest = False
         self.follow(order, board)
         Recorder.is_running = True
         private.intercept(
@@ -142,9 +142,13 @@ class Recorder:
         if when == "teardown" and self.item is not None:
             for name, state in self._adapters.save(self.item):
                 self.journal.add(journal.STATE, name, state)
+        is_subtest = type(report) is not pytest.TestReport and private.is_subtest(report)
+        if self._after_subtest and not is_subtest:
+            self.journal.add(journal.STATE, *self._adapters.save_subtests(report))
+        self._after_subtest = is_subtest
         # Before the other plugins see it: one of them may crash, and the terminal changes some outcomes.
         self.journal.add(journal.REPORT, pack_report(self._config, report))
-        if type(report) is pytest.TestReport or not private.is_subtest(report):
+        if not is_subtest:
             self.status.logged |= _LOGGED_BIT.get(when, 0)
         self._unlogged.pop(when, None)
         return proceed() if self._reports_itself else []

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from . import journal, private
+from . import journal
 from .adapters import Adapters
 from .journal import Event
 from .packing import unpack_report, unpack_warning
@@ -38,8 +38,6 @@ def replay(
             if report.when == "setup" and not started:
                 hooks.pytest_runtest_logstart(nodeid=nodeid, location=report.location)
             started = False
-            if report.when == "setup" or type(report) is not pytest.TestReport:
-                private.count_subtest(config, report)
             hooks.pytest_runtest_logreport(report=report)
             if report.when == "teardown":
                 hooks.pytest_runtest_logfinish(nodeid=nodeid, location=report.location)

@@ -26,6 +26,7 @@ class Results:
         #: False in a process whose reports are another's to publish.
         self.publishes = True
         self._gathered: list[tuple[Any, list[Crash]]] = []
+        self._hook_errors: set[str] = set()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if "native_crashes" in report.__dict__:
@@ -53,8 +54,7 @@ class Results:
             try:
                 config.hook.pytest_nativecrash_crash(crash=crash, config=config)
             except Exception as error:  # The other reports are still to be written.
-                warning = pytest.PytestWarning(f"a pytest_nativecrash_crash hook failed: {error!r}")
-                config.issue_config_time_warning(warning, stacklevel=2)
+                self._hook_errors.add(f"A pytest_nativecrash_crash hook failed: {error!r}")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
@@ -67,6 +67,8 @@ class Results:
         if os.environ.get("GITHUB_ACTIONS") == "true":
             self._tell_github(terminalreporter)
         write_summary(terminalreporter, self._gathered, self.warned)
+        for error in sorted(self._hook_errors):
+            terminalreporter.write_line(error, yellow=True)
         return result
 
     def _tell_github(self, terminalreporter: Any) -> None:

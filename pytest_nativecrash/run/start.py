@@ -40,7 +40,10 @@ def start(config: pytest.Config, args: list[str]) -> Recorder | None:
     Lifecycle(config, recorder)
     if order.role == "worker":
         from .adapters.xdist_worker import WorkerPast
+        from .second_process import override
 
+        # pytest-cov would have each replacement worker erase what the others have saved.
+        override(config, cov_append=True)
         runner.past = WorkerPast(config, order, workerinput or {})
     elif order.role != "guard":
         from .selection import run_selection

@@ -7,16 +7,18 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..evidence import Evidence
+from ..model import Thread
 from .formats import OPENERS
 from .log import Log
 from .pieces import Opener
 from .records import Sighting, join
 
-__all__ = ["read_traces"]
+__all__ = ["read_python_stacks", "read_traces"]
 
 # What follows these is an error quoted or summed up, and not the error itself.
 _ECHO = re.compile(r"""["']$|\b(?:FAILED|ERROR|XFAIL|SKIPPED) \S{1,300}\.py\b.{0,300} - |::error |##\[error\]SIG""")
@@ -28,6 +30,13 @@ def read_traces(lines: Iterable[str], more_openers: Sequence[Opener] = ()) -> It
     `lines` is read once and never held whole. Each item is one line or several whole lines.
     """
     return join(_sightings(lines, (*more_openers, *OPENERS)))
+
+
+def read_python_stacks(dump: Iterable[str], stuck: bool) -> tuple[Thread, ...]:
+    """The threads in faulthandler's output, which has no banner when it was asked for by a signal."""
+    stacks = itertools.dropwhile(lambda line: "(most recent call first)" not in line, dump)
+    banner = "Timeout (0:00:00)!" if stuck else "Fatal Python error: Aborted"
+    return next((evidence.threads for evidence in read_traces([banner, *stacks])), ())
 
 
 def _sightings(lines: Iterable[str], openers: tuple[Opener, ...]) -> Iterator[Sighting]:

@@ -1,7 +1,8 @@
 // A library that brings glog's own failure handler.
 #include <glog/logging.h>
+#include <unistd.h>
 
-__attribute__((noinline)) int read_weight(volatile int* weight) { return *weight; }
+__attribute__((noinline)) int read_weight(volatile int* weight) { return getpid() + *weight; }
 
 extern "C" int faults_under_glog() {
   google::InstallFailureSignalHandler();

@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 
+from .. import private
 from . import coverage, junit, syrupy
 
 
@@ -22,9 +23,16 @@ class Adapters:
         if state := self._junit.new_since_last(item):
             yield "junit", state
 
+    def save_subtests(self, report: pytest.TestReport) -> tuple[str, Any]:
+        """Before the report of a test that had some."""
+        test = getattr(report, "id", report.nodeid)
+        return "subtests", {test: private.failed_subtests(self._config).get(test, 0)}
+
     def restore(self, name: str, state: Any) -> None:
         if name == "junit":
             self._junit.restore(state)
+        elif name == "subtests":
+            private.failed_subtests(self._config).update(state)
 
     def ran_elsewhere(self, nodeids: Iterable[str]) -> None:
         syrupy.keep_snapshots_of(self._config, nodeids)

@@ -47,6 +47,12 @@ def _adopt(data: Any) -> None:
         data.read()
 
 
+def excuse_dead_worker(config: pytest.Config, dead: object) -> None:
+    """pytest-cov would say that its data is lost."""
+    if controller := getattr(config.pluginmanager.get_plugin("_cov"), "cov_controller", None):
+        controller.failed_workers[:] = [node for node in controller.failed_workers if node is not dead]
+
+
 def leave_reporting_to_parent(config: pytest.Config) -> None:
     """pytest-cov would combine every data file, the one that the parent has open too."""
     plugin = config.pluginmanager.get_plugin("_cov")

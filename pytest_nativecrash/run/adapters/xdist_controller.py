@@ -14,7 +14,7 @@ from ...settings import SETTINGS
 from .. import journal, private
 from ..private import Proceed
 from ..results import results_of
-from . import syrupy
+from . import coverage, syrupy
 from .xdist_worker import COLLECTION_LANE, KEY, Noticeboard, board_folder
 
 if TYPE_CHECKING:
@@ -65,11 +65,13 @@ class Controller:
                 "lane": self._lane(node),
             }
 
-    @pytest.hookimpl(optionalhook=True)
+    @pytest.hookimpl(optionalhook=True, trylast=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if not error or hasattr(node, "workeroutput"):
             return
         syrupy.ignore_unused(self._config)
+        if _process_of(node):
+            coverage.excuse_dead_worker(self._config, node)
         self._seen_out.add(node)
         self._requeue.add(node)
         death = self._death_of(node)

@@ -40,7 +40,8 @@ def symbol_line(text: str) -> Frame | None:
         return native(inside, library=library)
     symbol, amount = inside[: distance.start()].strip(), int(distance[2], 16)
     if symbol:
-        return native(symbol, library=library, distance=amount)
+        # Unlike macOS, glibc names a symbol only when its size covers the address.
+        return native(symbol, library=library)
     return native(library=library, offset=amount if distance[1] == "+" else None)
 
 

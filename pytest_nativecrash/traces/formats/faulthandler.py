@@ -89,7 +89,8 @@ def _timeout(match: re.Match[str], block: Block) -> Piece:
     evidence = _read_threads(block, Evidence(kind="timeout", message=match[0]))
     # The watchdog has no current thread. The main thread is listed last.
     main = [replace(thread, crashed=True) for thread in evidence.threads[-1:]]
-    return Piece(Role.REPORT, replace(evidence, threads=(*main, *evidence.threads[:-1])))
+    others = [replace(thread, crashed=False) for thread in evidence.threads[:-1]]
+    return Piece(Role.REPORT, replace(evidence, threads=(*main, *others)))
 
 
 OPENERS = (_fatal, _windows, _timeout)
