@@ -1,0 +1,56 @@
+"""Prints the tables of docs/benchmarks.md."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import tempfile
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+from . import latency, ratios, scale
+from .ratios import compare
+from .suites import ATTACH, FORKED, GUARD, ISOLATE, PEER_ISOLATE, PEER_ISOLATED, PLAIN, UNUSED, XDIST, Suite
+
+Benchmark = Callable[[Path], Iterator[str]]
+
+RATIOS: dict[str, Benchmark] = {
+    "overhead": lambda at: compare("2,000 empty tests", Suite(at, 2000), PLAIN, [UNUSED, GUARD, ATTACH, XDIST], 21),
+    "isolation": lambda at: compare("500 tests, each isolated", Suite(at, 500), FORKED, [ISOLATE, PEER_ISOLATE], 9),
+    "interpreters": lambda at: compare("20 tests, each isolated", Suite(at, 20), PEER_ISOLATED, [ISOLATE], 3),
+    "crashes": lambda at: compare("20 crashes in 40 tests", Suite(at, 40, 20), XDIST, [GUARD, ISOLATE], 7),
+    "restarts": lambda at: compare(
+        "20 crashes in 5,000 tests, 2 s conftest", Suite(at, 5000, 20, "import time\ntime.sleep(2)"), XDIST, [GUARD], 3
+    ),
+    "latency": lambda at: latency.fault_to_record(at, 5),
+}
+GROWTH: dict[str, Benchmark] = {
+    "scale-tenth": lambda at: scale.crashes(at, 2000),
+    "scale": lambda at: scale.crashes(at, 20_000),
+    "output": scale.output,
+    "explain": lambda at: scale.explain(at, 100),
+    "explain-tenfold": lambda at: scale.explain(at, 1000),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", help=f"default: all of {', '.join([*RATIOS, *GROWTH])}")
+    names = parser.parse_args().names or [*RATIOS, *GROWTH]
+    if unknown := set(names) - RATIOS.keys() - GROWTH.keys():
+        parser.error(f"no such benchmark: {', '.join(sorted(unknown))}")
+    packages = ("pytest", "pytest-xdist", "pytest-forked", "pytest-isolate", "pytest-isolated", "pystack")
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}", end=", ")
+    print(", ".join(f"{name} {version(name)}" for name in packages))
+    with tempfile.TemporaryDirectory() as folder:
+        for header, benchmarks in ((ratios.HEADER, RATIOS), (scale.HEADER, GROWTH)):
+            if chosen := [name for name in benchmarks if name in names]:
+                print("\n" + header)
+            for name in chosen:
+                for row in benchmarks[name](Path(folder, name).resolve()):
+                    print(row, flush=True)
+
+
+main()
