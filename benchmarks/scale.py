@@ -54,14 +54,16 @@ def output(folder: Path) -> Iterator[str]:
         )
         usage = _watch(suite.start(GUARD))
         suite.check_totals(GUARD)
-        yield f"| a crash after {megabytes} MB of output | {usage.seconds:.1f} s | {usage.own_memory:.0f} MB | watcher |"
+        yield f"| crash after {megabytes} MB of output | {usage.seconds:.1f} s | {usage.own_memory:.0f} MB | watcher |"
 
 
 def explain(folder: Path, megabytes: int) -> Iterator[str]:
     """A training log with one crash in each megabyte."""
     folder.mkdir()
     crash = max((ROOT / "tests" / "samples").glob("*mxnet*"), key=lambda path: path.stat().st_size).read_text()
-    steps = "".join(f"2024-05-01 10:00:{n % 60:02} INFO epoch 3 step {n} loss 0.{n:05} lr 1e-4\n" for n in range(20_000))
+    steps = "".join(
+        f"2024-05-01 10:00:{n % 60:02} INFO epoch 3 step {n} loss 0.{n:05} lr 1e-4\n" for n in range(20_000)
+    )
     with open(folder / "job.log", "w") as log:
         log.writelines([steps[: _MEGABYTE - len(crash)] + "\n" + crash] * megabytes)
     command = [sys.executable, "-m", "pytest_nativecrash", "explain", "job.log"]
@@ -82,7 +84,9 @@ def _watch(process: subprocess.Popen[bytes]) -> Usage:
             descriptors = max(descriptors, len(os.listdir(f"/proc/{process.pid}/fd")))
         time.sleep(0.02)
     process.returncode = os.waitstatus_to_exitcode(ended[1])
-    return Usage(time.perf_counter() - began, own * 1024 / _MEGABYTE, ended[2].ru_maxrss * 1024 / _MEGABYTE, descriptors)
+    return Usage(
+        time.perf_counter() - began, own * 1024 / _MEGABYTE, ended[2].ru_maxrss * 1024 / _MEGABYTE, descriptors
+    )
 
 
 def _folder_of(process: Path) -> Path | None:

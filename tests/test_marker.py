@@ -119,6 +119,20 @@ def test_each_process_tears_down_what_it_set_up(project, start):
     assert project.read("events").split() == ["parent+shared", *in_child, "parent-shared", "next"]
 
 
+def test_next_test_finds_neither_the_child_nor_its_locks(project):
+    run = project.write("""
+        import fcntl, os, pytest
+        @pytest.mark.isolate
+        @pytest.mark.parametrize("n", range(20))
+        def test_child(n):
+            pytest.ballast = bytearray(b"x") * 50_000_000
+            fcntl.flock(os.open("lock", os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        def test_parent():
+            with pytest.raises(ChildProcessError): os.waitpid(-1, os.WNOHANG)
+    """).run()
+    assert run.totals == {"passed": 21}
+
+
 def test_error_in_the_parents_teardown_is_reported(project):
     run = project.write("""
         import pytest

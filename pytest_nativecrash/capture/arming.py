@@ -32,6 +32,9 @@ class Arming(Protocol):
     def wait_if_dying(self) -> None:
         """Keeps a normal exit from overtaking a fault in another thread."""
 
+    def take_leave(self) -> None:
+        """Just before `_exit(0)`."""
+
 
 def arm(board: Board, contact: Contact | None, join: bool) -> Arming:
     if not CAN_HOLD:
@@ -75,3 +78,6 @@ class _DumpToFile:
 
     def wait_if_dying(self) -> None:
         """Nothing delays a fault on this path."""
+
+    def take_leave(self) -> None:
+        """The watcher waits for the exit itself on this path."""

@@ -27,7 +27,7 @@ _HAS_ADDRESS = ("SIGSEGV", "SIGBUS")
 class Autopsy:
     def __init__(self, options: WatchOptions) -> None:
         self._options = options
-        self.inspector = Inspector(options.tool_timeout)
+        self.inspector = Inspector(options.tool_timeout, options.needed_next)
         self._cores: Cores | None = None
         self._own_gdb: Gdb | None = None
 

@@ -29,6 +29,7 @@ class Status(ctypes.Structure):
         ("interrupted", ctypes.c_bool),  # has seen Ctrl-C and is winding up
         ("reported", ctypes.c_bool),  # pytest has written its reports
         ("finished", ctypes.c_bool),  # pytest has returned `exit_status`
+        ("left", ctypes.c_bool),  # has nothing left to do but `_exit(0)`
         ("exit_status", ctypes.c_int32),
         ("exits_with_status", ctypes.c_bool),  # false when a caller of pytest.main() decides
         ("relays_stderr", ctypes.c_bool),  # the watcher is to pass the stderr file on

@@ -25,9 +25,11 @@ EXIT_SIGNAL = 47
 #: Blocked, while the next signal is not, only in a parked thread.
 PARK_MARKER = 49
 JOIN = b"\0join "
+LEAVE = b"\0leave"
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_PTRACER = 0x59616D61
+_CLOSE_RANGE = 436  # the system call
 _SA_ONSTACK = 0x08000000
 _DEFAULT, _IGNORE = 0, 1
 _ADMISSION_SECONDS = 600
@@ -120,6 +122,19 @@ class Hold:
         deadline = time.monotonic() + _ADMISSION_SECONDS
         while not board.status.admitted and time.monotonic() < deadline:
             time.sleep(0.002)
+
+    def take_leave(self) -> None:
+        """Freeing a process's memory takes longer than a short test, and the watcher need not wait for it.
+
+        The descriptors are closed first, since the next test may want the same port or lock.
+        """
+        if self._board and thread_count() == 1 and self._socket.is_intact():
+            own = self._socket.number
+            ranges = (0, own - 1), (own + 1, 2**31 - 1)
+            if not any(libc.syscall(_CLOSE_RANGE, *map(ctypes.c_long, (*ends, 0))) for ends in ranges):
+                self._board.status.left = True
+                with contextlib.suppress(OSError):
+                    os.write(own, LEAVE)
 
     def _connect(self) -> int:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from . import procfs
 from .board import Board
-from .hold import JOIN
+from .hold import JOIN, LEAVE
 from .listener import Listener, wait_for_input
 from .options import WatchOptions
 from .watcher import Watched
@@ -28,7 +28,8 @@ _BANNER_SECONDS = 2
 _POLL = 0.005
 # A process with much memory takes seconds to die, so a kill is compared with the count of a while ago.
 _OOM_TICKS = 20
-_WARM_AFTER_TICKS = 4
+# Starting the unwinder takes a third of a second, which a short run that passes should not pay.
+_WARM_AFTER_TICKS = 16
 
 
 class Holds:
@@ -138,6 +139,8 @@ class Holds:
         naming: set[int] = set()  # The signal's name follows the banner, of which each faulting thread writes one.
         while received := self._listener.receive(_BANNER_SECONDS if naming else seconds):
             pid, data = received
+            if data == LEAVE:  # It was sent only to end the wait.
+                continue
             if pid in self._dumps:
                 self._dumps[pid] = (self._dumps[pid] + data)[: 1 << 20]
             elif (owner := self._owner_of(pid)) is None:

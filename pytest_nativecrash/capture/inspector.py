@@ -6,6 +6,7 @@ That process stays for the whole run, so each library's symbols are read once.
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import pickle
 import sys
@@ -42,8 +43,8 @@ class Examination(NamedTuple):
 
 
 class Inspector:
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
+    def __init__(self, seconds: float, needed_next: tuple[str, ...]) -> None:
+        self._seconds, self._needed_next = seconds, needed_next
         self._tool: Tool | None = None
 
     def start(self) -> Tool:
@@ -65,6 +66,8 @@ class Inspector:
             connection = self.start().socket
             connection.settimeout(self._seconds)
             connection.sendall(pickle.dumps(request))
+            for name in self._needed_next:
+                importlib.import_module(name)
             with connection.makefile("rb") as answers:
                 answer: Examination | str = pickle.load(answers)
         except TimeoutError:

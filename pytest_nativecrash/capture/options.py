@@ -16,5 +16,7 @@ class WatchOptions(NamedTuple):
     tool_timeout: float = 60
     #: Start the unwinder's process ahead of the first crash. Only for a watcher that runs no tests itself.
     warm_up: bool = False
+    #: Modules to import while the unwinder works.
+    needed_next: tuple[str, ...] = ()
     #: Tell the user at once of a crash in a test's subprocess.
     announces: bool = True

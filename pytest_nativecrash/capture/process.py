@@ -14,6 +14,8 @@ class Process(Protocol):
 
     def poll(self) -> int | None: ...
 
+    def wait(self) -> int: ...
+
     def kill(self) -> None: ...
 
 
@@ -23,14 +25,20 @@ class Forked:
         self._returncode: int | None = None
 
     def poll(self) -> int | None:
-        if self._returncode is None:
-            try:
-                pid, status = os.waitpid(self.pid, os.WNOHANG)
-            except ChildProcessError:  # SIGCHLD is ignored, or something else has reaped it.
-                pid, status = self.pid, 0
-            self._returncode = os.waitstatus_to_exitcode(status) if pid else None
-        return self._returncode
+        return self._reap(os.WNOHANG)
+
+    def wait(self) -> int:
+        return self._reap(0) or 0
 
     def kill(self) -> None:
         if self.poll() is None:
             os.kill(self.pid, 9)
+
+    def _reap(self, options: int) -> int | None:
+        if self._returncode is None:
+            try:
+                pid, status = os.waitpid(self.pid, options)
+            except ChildProcessError:  # SIGCHLD is ignored, or something else has reaped it.
+                pid, status = self.pid, 0
+            self._returncode = os.waitstatus_to_exitcode(status) if pid else None
+        return self._returncode

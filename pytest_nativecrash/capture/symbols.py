@@ -16,10 +16,9 @@ from ..demangle import demangle
 from .procfs import Mapping
 
 _SYMBOL = struct.Struct("<IBBHQQ")
-_VALUE_FIELD = 8
 _FUNCTION_TYPES = (2, 10)  # STT_FUNC, STT_GNU_IFUNC
-# Labels and data may lie between an address and the start of its function.
-_STARTS_TRIED = 8
+# Aliases, labels and data may lie between an address and the start of its function.
+_SYMBOLS_TRIED = 64
 
 
 class Place(NamedTuple):
@@ -67,8 +66,9 @@ class _Library:
             self._segments = [header for header in headers if header.p_type == "PT_LOAD"]
             tables = _tables(elf) or _tables_of_debug_file(elf) or _tables(elf, "SHT_DYNSYM")
         self._symbols, self._names = tables or (b"", b"")
-        # One sort in C and a byte search for each hit: far quicker than an object for each symbol.
-        self._starts = sorted(memoryview(self._symbols).cast("Q")[1::3].tolist())
+        # Sorted in C, which is far quicker than an object for each symbol.
+        self._starts: list[int] = memoryview(self._symbols).cast("Q")[1::3].tolist()
+        self._by_start = sorted(range(len(self._starts)), key=self._starts.__getitem__)
 
     def address_of(self, file_offset: int) -> int:
         for segment in self._segments:
@@ -79,20 +79,15 @@ class _Library:
     @functools.lru_cache(maxsize=8192)  # noqa: B019 (libraries are cached for as long)
     def function_at(self, address: int) -> str | None:
         """Only a symbol whose size covers the address: the nearest one may be another function's."""
-        index = bisect.bisect_right(self._starts, address)
-        for start in sorted(set(self._starts[max(index - _STARTS_TRIED, 0) : index]) - {0}, reverse=True):
-            if names := list(self._functions_covering(start, address)):
-                # Of aliases such as `__GI_abort` and `abort`, the plainest.
-                return demangle(min(names, key=lambda name: (len(name), name)))
-        return None
-
-    def _functions_covering(self, start: int, address: int) -> Iterator[str]:
-        position = -1
-        while (position := self._symbols.find(start.to_bytes(8, "little"), position + 1)) >= 0:
-            if position % _SYMBOL.size == _VALUE_FIELD:
-                name, info, _, section, _, size = _SYMBOL.unpack_from(self._symbols, position - _VALUE_FIELD)
-                if section and info & 0xF in _FUNCTION_TYPES and address < start + size:
-                    yield (self._names[name : self._names.index(0, name)].decode(errors="replace").split("@")[0])
+        end = bisect.bisect_right(self._by_start, address, key=self._starts.__getitem__)
+        covering = []
+        for number in self._by_start[max(end - _SYMBOLS_TRIED, 0) : end]:
+            name, info, _, section, start, size = _SYMBOL.unpack_from(self._symbols, number * _SYMBOL.size)
+            if section and info & 0xF in _FUNCTION_TYPES and address < start + size:
+                text = self._names[name : self._names.index(0, name)].decode(errors="replace").partition("@")[0]
+                covering.append((-start, len(text), text))
+        # The innermost, and of aliases such as `__GI_abort` and `abort` the plainest.
+        return demangle(min(covering)[2]) if covering else None
 
 
 @functools.lru_cache(maxsize=64)

@@ -65,13 +65,14 @@ class Watcher:
         """Returns the child's exit status, or minus its signal. What was seen of its death is on the board.
 
         At `give_up_at`, by time.monotonic(), the child is killed without being read.
+        A child that has taken its leave may still have to be reaped.
         """
         child = self._watched[process.pid] = Watched(process.pid, board)
         if self._holds:
             self._holds.take_on(child)
         next_tick = time.monotonic() + TICK
         try:
-            while (returncode := process.poll()) is None:
+            while (returncode := 0 if board.status.left else process.poll()) is None:
                 if self._holds:
                     self._holds.wait(next_tick - time.monotonic())
                 else:

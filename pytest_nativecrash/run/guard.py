@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import importlib
 import os
 import shutil
 import tempfile
@@ -58,6 +59,8 @@ def guard(config: pytest.Config, args: list[str]) -> Order | None:
 
                 supervisor = Supervisor(config, board, listener, cancellation, started)
             order = supervisor.see_out(process, order)
+            if order and forks:
+                _import_for_restarts()
     assert supervisor
     supervisor.watcher.close()
     shutil.rmtree(folder, ignore_errors=True)
@@ -85,6 +88,12 @@ def _fork_child() -> Process | None:
     # The child's collections then neither copy these pages nor spend time on them.
     gc.freeze()
     return fork()
+
+
+def _import_for_restarts() -> None:
+    """Once here, and not in each new child."""
+    for name in ("pdb", ".resume", ".reenact", ".raised"):
+        importlib.import_module(name, __package__)
 
 
 def _spawn_child(config: pytest.Config, order: Order) -> Process:

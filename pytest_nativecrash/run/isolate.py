@@ -42,6 +42,7 @@ class Isolator:
         self._board = Board(os.path.realpath(tempfile.mkdtemp(prefix="pytest-nativecrash-", dir=shared)))
         self._cancellation = Cancellation(runner.recorder.status if runner.recorder else None)
         self._watcher = Watcher.with_own_listener(watch_options(runner.settings), self._cancellation)
+        self._last_child: Process | None = None
         self._config.add_cleanup(self._close)
 
     def run(self, proceed: Proceed, arguments: dict[str, Any], death: Death | None) -> None:
@@ -63,6 +64,12 @@ class Isolator:
                 break
         if self._cancellation.signal:
             raise KeyboardInterrupt(f"cancelled by {self._cancellation.signal.name}")
+
+    def reap(self) -> None:
+        """Before a test runs in this process, which is not to find a child of ours."""
+        if self._last_child:
+            self._last_child.wait()
+        self._last_child = None
 
     def _attempt(
         self, proceed: Proceed, arguments: dict[str, Any], isolation: Isolation, attempts_done: int
@@ -118,6 +125,8 @@ class Isolator:
         with self._cancellation.listening():
             process = self._fork() if forks else self._spawn(order, isolation)
             if process:
+                self.reap()
+                self._last_child = process
                 returncode = self._watcher.watch(process, board)
         if process is None:
             self._watcher.disown()
@@ -205,6 +214,7 @@ class Isolator:
         fail_in_setup(item, nextitem, message)
 
     def _close(self) -> None:
+        self.reap()
         self._watcher.close()
         shutil.rmtree(self._board.folder, ignore_errors=True)
 

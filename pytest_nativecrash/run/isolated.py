@@ -53,6 +53,8 @@ def run_in_forked_child(
         recorder.arming.wait_if_dying()
         recorder.status.finished = recorder.status.exits_with_status = True
         exit_status = 0
+        if not order.wait_for_gdb:
+            recorder.arming.take_leave()
     except BaseException:
         with contextlib.suppress(BaseException), open(board.path("stderr"), "a") as stderr:
             traceback.print_exc(file=stderr)

@@ -44,7 +44,12 @@ def junit_path(config: pytest.Config) -> str | None:
 
 def watch_options(settings: Settings) -> WatchOptions:
     return WatchOptions(
-        settings.gdb_mode, settings.gdb_program, settings.cores, settings.core_limit, settings.tool_timeout
+        settings.gdb_mode,
+        settings.gdb_program,
+        settings.cores,
+        settings.core_limit,
+        settings.tool_timeout,
+        needed_next=(f"{__package__}.death", f"{__package__}.reenact"),
     )
 
 

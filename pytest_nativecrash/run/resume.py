@@ -118,7 +118,8 @@ class Resumption:
         self._mute.off()
         if self._order.stop_reason:
             self._report_collection()
-        by_key = dict(zip(_with_occurrence([item.nodeid for item in items]), items, strict=True))
+        nodeids = [item.nodeid for item in items]
+        by_key = dict(zip(_with_occurrence(nodeids), items, strict=True))
         begun = _with_occurrence(history.begun)
         self._done = {by_key[key] for key in begun if key in by_key}
         dead_item = by_key.get(begun[-1]) if history.pending and begun and can_run else None
@@ -134,8 +135,7 @@ class Resumption:
         for death in history.other_deaths:
             report_stray_death(config, death)
         if not self._order.stop_reason:
-            known = by_key.keys() | begun
-            self._report_lost([key[0] for key in _with_occurrence(history.order or []) if key not in known])
+            self._report_lost(_lost(history.order or [], nodeids, history.begun))
 
     def _replay(self, items: dict[str, pytest.Item]) -> None:
         collecting = gc.isenabled()
@@ -170,11 +170,17 @@ class Resumption:
                 log_reports(self._config, closed(report))
 
 
+def _lost(first_collected: list[str], now_collected: list[str], begun: list[str]) -> list[str]:
+    if first_collected == now_collected:
+        return []
+    return list((Counter(first_collected) - (Counter(now_collected) | Counter(begun))).elements())
+
+
 def _with_occurrence(nodeids: list[str]) -> list[tuple[str, int]]:
     """The same node id can be collected twice."""
-    seen: Counter[str] = Counter()
+    seen: dict[str, int] = {}
     keys = []
     for nodeid in nodeids:
-        keys.append((nodeid, seen[nodeid]))
-        seen[nodeid] += 1
+        count = seen[nodeid] = seen.get(nodeid, 0) + 1
+        keys.append((nodeid, count))
     return keys

@@ -84,6 +84,8 @@ class Runner:
                 return True
             death = self.past.take_death(item)
         isolated = self.has_isolated_tests and bool(self.settings.isolate_all or item.get_closest_marker("isolate"))
+        if self._isolator and not isolated:
+            self._isolator.reap()
         if recorder:
             recorder.begin(item, resumed=death is not None, runs_here=not isolated)
         try:
