@@ -1,5 +1,6 @@
 """Fixtures for the tests in tests/: a faulty native library, and scratch projects that use it."""
 
+import signal
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,12 @@ import pytest
 from tests.support import Project, need
 
 SOURCES = Path(__file__).parent / "tests" / "native"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell's background job ignores Ctrl-C, and the programs that it starts would too."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from pytest_nativecrash import Frame, Thread
 from pytest_nativecrash.analysis import analyse
 from pytest_nativecrash.analysis.names import short_name
 from pytest_nativecrash.analysis.recursion import MOST_FRAMES, fold_recursion
+from pytest_nativecrash.demangle import demangle
 from pytest_nativecrash.evidence import Evidence
 from pytest_nativecrash.report import document, text
 from pytest_nativecrash.run.journal import read_events
@@ -42,6 +43,21 @@ def advice_ids(evidence):
 )
 def test_short_name(function, short):
     assert short_name(function) == short
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        ("_ZN4grid4loadEPi.cold", "grid::load(int*)"),
+        ("_ZN4grid6fillIIIIPflEEEvDpT_", "void grid::fillII<float*, long>(float*, long)"),
+        ("_ZN4grid4fillIcIPflEEEvT_DpT0_", "void grid::fill<char, float*, long>(char, float*, long)"),
+        ("_ZN4grid4pick17h0123456789abcdefE", "grid::pick"),
+        ("_ZN4gridIII", "_ZN4gridIII"),
+    ],
+    ids=["clone", "old pack", "old pack after an argument", "Rust", "cut off"],
+)
+def test_demangle(symbol, name):
+    assert demangle(symbol) == name
 
 
 def test_runtime_and_fatal_logging_are_passed_over():

@@ -29,7 +29,8 @@ def test_crash_in_an_engine_thread_from_crash_to_line(mxnet):
     crash = run.crash()
     assert run.outcomes == {"test_unknown_label": "failure", "test_known_labels": "passed"}
     assert (
-        "scatter_nd" in crash.culprit.function and "in an MXNet engine thread" in run.failure("test_unknown_label").text
+        "Kernel<mxnet::op::scatter_nd" in crash.culprit.function
+        and "in an MXNet engine thread" in run.failure("test_unknown_label").text
     )
     assert crash.python_location.line == run.line_of("total.asscalar()")
     assert (

@@ -12,7 +12,7 @@ from ..model import Frame
 from .lines import Line, counted, place
 from .safety import clip
 
-_NAME_COLUMN = 56
+_NAME_COLUMN = 66
 _LONGEST_NAME = 200
 
 
