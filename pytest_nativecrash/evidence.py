@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from .model import Frame, Thread, crashed_frames
 
+#: How a note starts that tells why there is no live stack.
+NO_FRAMES = "There are no native frames because"
+
 
 @dataclass(frozen=True)
 class Evidence:

@@ -131,7 +131,7 @@ class Project:
         return (self.folder / name).read_text()
 
     def environment(self, extra=None):
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "GITHUB_", "MXNET_"))}
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "GITHUB_", "MXNET_", "TOX_"))}
         own = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "pytest_nativecrash", "COLUMNS": "100"}
         return {**inherited, **own, **(extra or {})}
 

@@ -31,8 +31,13 @@ WITHOUT_PTRACE = """
 def assert_all_but_native_frames(run, reason):
     crash = run.crash()
     assert run.outcomes == {"test_it": "failure", "test_next": "passed"}
-    assert (crash.signal, crash.culprit, crash.python_location.line) == ("SIGSEGV", None, 4)
-    assert "last words" in run.failure("test_it").text and reason in run.failure("test_it").text
+    assert (crash.signal, crash.python_location.line) == ("SIGSEGV", 4)
+    text = run.failure("test_it").text
+    if sys.version_info >= (3, 14):  # Its faulthandler prints the C stack too.
+        assert blamed(crash) == "paint::blue_of" and "no native frames" not in text
+    else:
+        assert crash.culprit is None and reason in text
+    assert "last words" in text
 
 
 @both_modes

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..evidence import Evidence
+from ..evidence import NO_FRAMES, Evidence
 from ..model import Thread, crashed_frames
 
 # An error message does not explain these signals: it was printed by something that carried on.
@@ -38,6 +38,9 @@ def with_printed(seen: Evidence, printed: Sequence[Evidence]) -> Evidence:
     use_told = (not _is_native(seen) or told.kind == "sanitizer") if _is_native(told) else not seen.frames
     if use_told and told.frames:
         joined = replace(joined, threads=_with_python_frames(told, seen), stack_source="output")
+    if use_told and _is_native(told):
+        printed_instead = "The native frames are only those that the process printed, because"
+        joined = replace(joined, notes=tuple(note.replace(NO_FRAMES, printed_instead) for note in joined.notes))
     return joined
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..analysis import analyse
-from ..evidence import Evidence
+from ..evidence import NO_FRAMES, Evidence
 from ..report.headline import headline
 from ..report.safety import printable
 from . import procfs
@@ -121,7 +121,7 @@ class Coroner:
         except ToolError:
             raise
         except Exception as error:  # A fault of ours must not cost the crash.
-            note = f"There are no native frames because reading the process failed: {error!r}"
+            note = f"{NO_FRAMES} reading the process failed: {error!r}"
             sighting = sighting._replace(evidence=replace(known, notes=(*known.notes, note)))
         if not tracer and sighting.evidence.stack_source != "live" and not sighting.evidence.has_python:
             sighting = sighting._replace(dump=self._rest_of_dump(request.pid))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..analysis.blame import suspects
 from ..analysis.roles import Role, role_of
-from ..evidence import Evidence
+from ..evidence import NO_FRAMES, Evidence
 from ..model import Frame, Thread
 from . import procfs
 from .inspector import Examination, Request
@@ -82,13 +82,13 @@ def _stacks(request: Request) -> tuple[NativeStacks, PythonStacks, tuple[str, ..
 
 def _why_no_frames(error: Exception) -> str:
     if isinstance(error, ImportError):
-        return f"There are no native frames because pystack is not available for {sys.executable}: {error}"
+        return f"{NO_FRAMES} pystack is not available for {sys.executable}: {error}"
     if "not permitted" in str(error).lower() or "permission" in str(error).lower():
         return (
-            "There are no native frames because ptrace was refused. In a container add --cap-add=SYS_PTRACE; "
+            f"{NO_FRAMES} ptrace was refused. In a container add --cap-add=SYS_PTRACE; "
             "kernel.yama.ptrace_scope must be 0 or 1, and no other debugger may be attached."
         )
-    return f"There are no native frames because the unwinder failed: {error}"
+    return f"{NO_FRAMES} the unwinder failed: {error}"
 
 
 class _Reading:

@@ -12,7 +12,7 @@ import pickle
 import sys
 from typing import NamedTuple
 
-from ..evidence import Evidence
+from ..evidence import NO_FRAMES, Evidence
 from .stacks import NativeStacks
 from .tool import Tool, ToolError
 
@@ -58,7 +58,7 @@ class Inspector:
             return self._ask(request)
         except ToolError as error:
             self.end()
-            note = f"There are no native frames because the unwinder {error}."
+            note = f"{NO_FRAMES} the unwinder {error}."
             return Examination(Evidence(notes=(note,)), request.thread or request.pid)
 
     def _ask(self, request: Request) -> Examination:

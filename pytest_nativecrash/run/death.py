@@ -16,7 +16,7 @@ from ..analysis.printed import with_printed, with_python_stacks
 from ..capture import CAN_HOLD
 from ..capture.board import CALL, PHASES, SETUP, TEARDOWN, Board, Status
 from ..capture.sighting import Sighting, own_sighting, take_subprocess_sightings
-from ..evidence import Evidence
+from ..evidence import NO_FRAMES, Evidence
 from ..model import Crash, Frame
 from ..traces import read_python_stacks, read_traces
 from . import journal
@@ -202,11 +202,11 @@ def _what_is_missing(crash: Crash, status: Status) -> tuple[str, ...]:
         if crash.signal == "SIGKILL":
             notes.append("There is no stack because SIGKILL gives no warning.")
         elif status.lost_gdb:
-            notes.append("There are no native frames because gdb hung or died, and no handler of ours ran.")
+            notes.append(f"{NO_FRAMES} gdb hung or died, and no handler of ours ran.")
         elif CAN_HOLD:
-            notes.append("There are no native frames because the process died without running our handler.")
+            notes.append(f"{NO_FRAMES} the process died without running our handler.")
         else:
-            notes.append("There are no native frames because they are read on Linux (x86-64, AArch64) only.")
+            notes.append(f"{NO_FRAMES} they are read on Linux (x86-64, AArch64) only.")
     if not crash.message and crash.kind not in _SILENT_KINDS and not (status.captures or status.relays_stderr):
         notes.append("There is no message because the process's output was not captured; run with --capture=fd.")
     return tuple(notes)

@@ -58,12 +58,13 @@ KEPT void drop_twice() {
   free(guard);
 }
 
-KEPT void release(void* tile) { free(tile); puts("released"); }
+KEPT void release(void* tile) { free(tile); sched_yield(); }
 KEPT void write_to_released_tile() {
-  auto* volatile tile = static_cast<volatile long*>(malloc(6000));
-  void* volatile guard = malloc(6000);
-  release(const_cast<long*>(tile));
-  tile[1] = guard ? 0x20 : 0;  // the stray write
+  // Between neighbours that stay, so that it is not merged into another free block.
+  static volatile long* volatile tiles[64];
+  for (auto& tile : tiles) tile = static_cast<volatile long*>(malloc(6000));
+  release(const_cast<long*>(tiles[62]));
+  tiles[62][1] = 0x20;  // the stray write
 }
 KEPT bool new_tile() { void* volatile tile = malloc(12000); return tile; }
 
