@@ -39,7 +39,8 @@ def _spellings(name: str) -> Iterator[str]:
     It built many wheels: a quarter of MXNet's symbols are spelled so. Only the right guess demangles.
     """
     yield name
-    lists, position = [], 0
+    lists: list[int] = []
+    position = 0
     while token := _TOKEN.search(name, position):
         position = token.end() + int(token[1] or 0)
         if token[0] == "I":

@@ -12,7 +12,6 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import junitparser
 import pytest
 
 from pytest_nativecrash import Crash
@@ -87,6 +86,8 @@ class Run:
 
     @property
     def cases(self):
+        import junitparser  # Not at the top: the examples load this module too, without the test extras.
+
         assert (self.folder / "junit.xml").exists(), self.output
         return [case for suite in junitparser.JUnitXml.fromfile(str(self.folder / "junit.xml")) for case in suite]
 

@@ -64,6 +64,11 @@ def test_python_callback_stands_between_native_frames(project):
     assert crash.python_location.function == "inner"
 
 
+def test_nameless_frames_of_a_fatal_logger_are_not_blamed(build, new_project):
+    crash = new_project(build("-O1", "-s")).write(calling("gives_up()")).run(GUARD).crash()
+    assert (blamed(crash), crash.message) == ("gives_up", "Canvas: destroyed while painting")
+
+
 def test_rust_panic(build, new_project):
     project = new_project(build("-g", "-Cpanic=abort", compiler="rustc", source="panic.rs"))
     crash = project.write(calling("picks(7)")).run(GUARD).crash()

@@ -1,5 +1,7 @@
 """Crashes in a test's own subprocesses."""
 
+import importlib.util
+
 import pytest
 
 from .support import GUARD, blamed, both_modes, by_id, is_running, wait_for
@@ -72,3 +74,16 @@ def test_server_of_a_dead_test_is_ended(project, mode, death):
             lib.{death}()
     """).run(mode)
     assert wait_for(lambda: not is_running(int(project.read("pid"))), 10)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_pytorch_data_loader_worker(project, method):
+    run = project.write(f"""
+        from torch.utils.data import DataLoader
+        from faults import lib
+        def collate(samples): return lib.null_pointer()
+        def test_it(): list(DataLoader([1], num_workers=1, collate_fn=collate, multiprocessing_context={method!r}))
+    """).run(GUARD)
+    assert (run.crash().process, blamed(run.crash())) == ("subprocess", "paint::blue_of")
+    assert "Unexpected segmentation fault encountered in worker" in run.output

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from ..model import Frame, Thread, crashed_frames
 from .names import base_name
-from .roles import Role, role_of, runs_python
+from .roles import Role, logs_fatal_error, role_of, runs_python
 
 _PLUGIN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _RUNNER_FILES = re.compile(
@@ -24,10 +24,16 @@ def native_call(frames: Sequence[Frame]) -> list[Frame]:
     return list(itertools.takewhile(lambda frame: not runs_python(frame), frames))
 
 
+def logging_depth(frames: Sequence[Frame]) -> int:
+    """How many of the innermost frames only report a fatal error. In a stripped library some have no name."""
+    inner = itertools.takewhile(lambda frame: not frame.function or role_of(frame) is Role.RUNTIME, frames)
+    return max((depth for depth, frame in enumerate(inner, 1) if logs_fatal_error(frame)), default=0)
+
+
 def suspects(frames: Sequence[Frame]) -> list[Frame]:
     """The frames that can be blamed, innermost first. The first is the culprit."""
     call = native_call(frames)
-    extensions = [frame for frame in call if role_of(frame) is Role.EXTENSION]
+    extensions = [frame for frame in call[logging_depth(call) :] if role_of(frame) is Role.EXTENSION]
     if extensions:
         return extensions
     # The interpreter's loop is a suspect too when nothing else is.

@@ -7,9 +7,11 @@ from dataclasses import replace
 
 from ..evidence import NO_FRAMES, Evidence
 from ..model import Thread, crashed_frames
+from .blame import logging_depth
 
 # An error message does not explain these signals: it was printed by something that carried on.
 _UNANNOUNCED = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGKILL", "SIGTERM", "SIGXCPU")
+_LONGEST_MESSAGE = 2000
 _EXPLAINS_A_FAULT = (None, "sanitizer", "stack-overflow")
 
 
@@ -42,6 +44,13 @@ def with_printed(seen: Evidence, printed: Sequence[Evidence]) -> Evidence:
         printed_instead = "The native frames are only those that the process printed, because"
         joined = replace(joined, notes=tuple(note.replace(NO_FRAMES, printed_instead) for note in joined.notes))
     return joined
+
+
+def with_last_words(seen: Evidence, stderr: str) -> Evidence:
+    """A helper such as `qFatal` prints its message in no format of its own, and aborts at once."""
+    if seen.message or seen.signal != "SIGABRT" or not logging_depth(seen.frames):
+        return seen
+    return replace(seen, message=stderr.strip().rpartition("\n")[2][:_LONGEST_MESSAGE] or None)
 
 
 def with_python_stacks(seen: Evidence, dumped: tuple[Thread, ...]) -> Evidence:

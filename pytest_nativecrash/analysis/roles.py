@@ -79,6 +79,10 @@ def role_of(frame: Frame) -> Role:
     return _native_role(frame.function or "", frame.file or "", frame.library or "")
 
 
+def logs_fatal_error(frame: Frame) -> bool:
+    return bool(frame.function and FATAL_LOGGING.match(short_name(frame.function)))
+
+
 def runs_python(frame: Frame) -> bool:
     """A Python frame, or the interpreter loop that stands for one in a purely native trace."""
     return frame.language == "python" or bool(EVAL_FUNCTIONS.match(frame.function or ""))

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from multiprocessing import current_process
 from typing import NamedTuple
 
+from . import torch_workers
 from .board import Board
 from .descriptor import Descriptor
 from .threads import has_own_threads, thread_count
@@ -170,20 +171,26 @@ class _Token:
         self._contact = contact
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _arm_spawned_subprocess, tuple(self._contact)
+        return _arm_spawned_subprocess, (*self._contact, torch_workers.is_starting_worker())
 
 
-def _arm_spawned_subprocess(address: str, pid: int) -> _Token:
+def _arm_spawned_subprocess(address: str, pid: int, is_torch_worker: bool) -> _Token:
     contact = Contact(address, pid)
     if Hold.current is None:
-        Hold(contact)
+        _arm_subprocess(contact, is_torch_worker)
     return _Token(contact)
 
 
 def _arm_forked_subprocess() -> None:
     if Hold.current and not Hold._forking_own_child:
-        with contextlib.suppress(OSError):
-            Hold(Hold.current.contact)
+        _arm_subprocess(Hold.current.contact, torch_workers.is_starting_worker())
+
+
+def _arm_subprocess(contact: Contact, is_torch_worker: bool) -> None:
+    with contextlib.suppress(OSError):
+        hold = Hold(contact)
+        if is_torch_worker:
+            torch_workers.stay_on_top(hold._socket.number)
 
 
 def _note_fork() -> None:

@@ -65,7 +65,8 @@ def _folded(frames: Sequence[Frame], culprit: Frame | None, most: int) -> list[F
     rest = frames[start + 1 :]
     for machinery, group in itertools.groupby(rest, _is_machinery):
         run = list(group)
-        rows += [_describe(run, outermost=run[-1] is rest[-1])] if machinery else run
+        folds = machinery and (len(run) > 1 or role_of(run[0]) is not Role.RUNTIME)
+        rows += [_describe(run, outermost=run[-1] is rest[-1])] if folds else run
     if len(rows) > most:
         rows[most:] = ["more frames (-vv shows all)"]
     return rows

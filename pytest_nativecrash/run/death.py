@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..analysis import analyse
-from ..analysis.printed import with_printed, with_python_stacks
+from ..analysis.printed import with_last_words, with_printed, with_python_stacks
 from ..capture import CAN_HOLD
 from ..capture.board import CALL, PHASES, SETUP, TEARDOWN, Board, Status
 from ..capture.sighting import Sighting, own_sighting, take_subprocess_sightings
@@ -23,7 +23,7 @@ from . import journal
 from .invocation import Invocation
 from .journal import Event
 from .marker import Isolation
-from .output import dump_of, last_output, printed_lines
+from .output import dump_of, last_errors, last_output, printed_lines
 from .packing import field_of, phase_of
 
 _FLUSH_FAILED = 120  # Python's own exit status when it cannot flush at shutdown
@@ -85,7 +85,7 @@ def conclude(
         return None
     evidence = with_printed(_as_seen(sighting.evidence, returncode, status), printed)
     dumped = read_python_stacks(dump_of(board, sighting), stuck=evidence.kind in ("timeout", "killed"))
-    evidence = with_python_stacks(evidence, dumped)
+    evidence = with_last_words(with_python_stacks(evidence, dumped), last_errors(board, sighting))
 
     if only_test:
         phase = min(max(sighting.phase, SETUP), TEARDOWN)

@@ -21,6 +21,10 @@ def printed_lines(board: Board, sighting: Sighting) -> list[str]:
     return b"\n".join(sources).decode("utf-8", "replace").split("\n") + dump_of(board, sighting)
 
 
+def last_errors(board: Board, sighting: Sighting) -> str:
+    return (sighting.diverted or board.tail("stderr", _KEPT_BYTES)).decode("utf-8", "replace")
+
+
 def dump_of(board: Board, sighting: Sighting) -> list[str]:
     """What our faulthandler wrote."""
     return (sighting.dump or board.tail("faulthandler", SCANNED_BYTES)).decode("utf-8", "replace").split("\n")

@@ -91,6 +91,10 @@ sigjmp_buf probe_failed;
 
 }  // namespace paint
 
+// As in Qt: a helper with a well-known name, above one of its own that a stripped build does not name.
+static KEPT void print_and_abort(const char* text) { fprintf(stderr, "%s\n", text); abort(); }
+extern "C" KEPT void qt_message_fatal(const char* text) { print_and_abort(text); }
+
 template <class Work>
 static void in_thread(Work work) { std::thread(work).join(); }
 
@@ -108,6 +112,7 @@ int wild_pointer() { return 1 + paint::blue_of(reinterpret_cast<paint::Pixel*>(0
 int null_function() { return 1 + paint::apply(nullptr); }
 int zero_rows() { return 1 + paint::per_row(640, 0); }
 int aborts() { paint::unsupported_depth(); return 1; }
+int gives_up() { qt_message_fatal("Canvas: destroyed while painting"); return 1; }
 int fails_assert() { paint::set_alpha(300); return 1; }
 int traps() { paint::unreachable_mode(); return 1; }
 int throws_in_thread() { in_thread(paint::decode); return 1; }
