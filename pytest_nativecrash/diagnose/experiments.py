@@ -53,9 +53,7 @@ def _with_debug_allocators(trials: Trials, scenario: Scenario) -> Experiment:
 def _reported(name: str, command: str, outcome: Outcome, finding: str) -> Experiment:
     crash = outcome.same or outcome.other
     if crash is None:
-        return Experiment(
-            name, command, 1, 0, "it did not crash this way" if outcome.ran else "the test was not reached"
-        )
+        return Experiment(name, command, 1, 0, "it did not crash this way" if outcome.ran else outcome.not_reached)
     if outcome.same is None:
         finding = f"the run died of something else: {headline(crash)}"
     return Experiment(name, command, 1, int(crash is outcome.same), finding, crash.culprit, crash.python_location)

@@ -18,6 +18,7 @@ from ..capture.board import Board
 from ..capture.cancel import Cancellation
 from ..capture.watcher import Watcher
 from ..model import Crash
+from ..report.safety import clip
 from ..run import journal
 from ..run.adapters.randomly import pinned_options
 from ..run.death import Death, conclude, end_dependants
@@ -28,6 +29,8 @@ from ..run.packing import field_of
 from ..run.preflight import watch_options
 from ..run.spawn import spawn
 from ..settings import SETTINGS
+
+_TERMINAL_BYTES = 1 << 14
 
 
 class OutOfTime(Exception):
@@ -48,6 +51,12 @@ class Outcome(NamedTuple):
     other: Crash | None
     #: Whether the test was reached at all.
     ran: bool
+    #: How the rerun's own output begins.
+    first_words: str = ""
+
+    @property
+    def not_reached(self) -> str:
+        return "the test was not reached" + (f": {self.first_words}" if self.first_words else "")
 
 
 class Trials:
@@ -110,7 +119,8 @@ class Trials:
         events = journal.read_events(board.path("journal"))
         death = conclude(board, returncode, events, self.invocation)
         shutil.rmtree(board.path("scratch"), ignore_errors=True)
-        return self._outcome(events, death)
+        words = board.tail("terminal", _TERMINAL_BYTES).decode(errors="replace").split()
+        return self._outcome(events, death)._replace(first_words=clip(" ".join(words), 300))
 
     def command(
         self,

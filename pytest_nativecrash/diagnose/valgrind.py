@@ -44,7 +44,7 @@ def under_valgrind(trials: Trials, scenario: Scenario) -> Experiment:
     command = trials.command(scenario, _ENV, None, ("valgrind", "-q", *_OPTIONS, "python", "-m", "pytest"))
     errors = [error for path in sorted(Path(trials.folder).glob("valgrind-*.xml")) for error in read_errors(path)]
     if not errors:
-        finding = "it found no bad access outside the interpreter" if outcome.ran else "the test was not reached"
+        finding = "it found no bad access outside the interpreter" if outcome.ran else outcome.not_reached
         return Experiment("valgrind", command, 1, 0, finding)
     error = min(errors, key=lambda error: _KINDS.index(error.kind))
     lines = [f"{error.what} in {frame_label(error.culprit)}"]

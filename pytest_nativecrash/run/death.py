@@ -78,14 +78,18 @@ def conclude(
     if _ended_well(status, returncode, sighting):
         return None
     sighting = sighting or Sighting(Evidence(), status.phase, board.nodeid)
-    printed = list(read_traces(printed_lines(board, sighting)))
-    # The caller of `pytest.main()` is free to choose the exit status.
-    callers_choice = status.finished and not status.exits_with_status and returncode >= 0
-    if callers_choice and not sighting.evidence.threads and not any(map(_is_native_death, printed)):
-        return None
-    evidence = with_printed(_as_seen(sighting.evidence, returncode, status), printed)
-    dumped = read_python_stacks(dump_of(board, sighting), stuck=evidence.kind in ("timeout", "killed"))
-    evidence = with_last_words(with_python_stacks(evidence, dumped), last_errors(board, sighting))
+    evidence = _as_seen(sighting.evidence, returncode, status)
+    try:
+        printed = list(read_traces(printed_lines(board, sighting)))
+        # The caller of `pytest.main()` is free to choose the exit status.
+        callers_choice = status.finished and not status.exits_with_status and returncode >= 0
+        if callers_choice and not evidence.threads and not any(map(_is_native_death, printed)):
+            return None
+        evidence = with_printed(evidence, printed)
+        dumped = read_python_stacks(dump_of(board, sighting), stuck=evidence.kind in ("timeout", "killed"))
+        evidence = with_last_words(with_python_stacks(evidence, dumped), last_errors(board, sighting))
+    except Exception as error:  # A fault of ours must not cost the crash.
+        evidence = replace(evidence, notes=(*evidence.notes, f"Reading the process's output failed: {error!r}"))
 
     if only_test:
         phase = min(max(sighting.phase, SETUP), TEARDOWN)
