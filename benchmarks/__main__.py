@@ -18,7 +18,7 @@ Benchmark = Callable[[Path], Iterator[str]]
 
 RATIOS: dict[str, Benchmark] = {
     "overhead": lambda at: compare("2,000 empty tests", Suite(at, 2000), PLAIN, [UNUSED, GUARD, ATTACH, XDIST], 21),
-    "isolation": lambda at: compare("500 tests, each isolated", Suite(at, 500), FORKED, [ISOLATE, PEER_ISOLATE], 9),
+    "isolation": lambda at: compare("500 tests, each isolated", Suite(at, 500), FORKED, [ISOLATE, PEER_ISOLATE], 7),
     "interpreters": lambda at: compare("20 tests, each isolated", Suite(at, 20), PEER_ISOLATED, [ISOLATE], 3),
     "crashes": lambda at: compare("20 crashes in 40 tests", Suite(at, 40, 20), XDIST, [GUARD, ISOLATE], 7),
     "restarts": lambda at: compare(

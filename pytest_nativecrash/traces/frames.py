@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from ..demangle import demangle
 from ..evidence import Evidence
 from ..model import Frame, Thread
 from . import limits
+from .log import Block
 
 # A stripped library is named after its nearest exported symbol. Few real functions are this long.
 _FAR = 16 * 1024
@@ -89,6 +90,23 @@ class Stack:
 
     def onto(self, evidence: Evidence) -> Evidence:
         return with_frames(replace(evidence, notes=evidence.notes + self.notes), self.frames)
+
+
+def read_numbered(
+    block: Block, frame_line: re.Pattern[str], place_line: re.Pattern[str], frame_of: Callable[[re.Match[str]], Frame]
+) -> Stack:
+    """Frames whose source may stand on the next line. Group 1 of the patterns is the number, and the place."""
+    stack = Stack()
+    for line in block.following():
+        if frame := frame_line.match(line):
+            if not stack.add(frame_of(frame), int(frame[1])):
+                break
+        elif stack.frames and (place := place_line.match(line)):
+            stack.locate_last(place[1])
+        else:
+            break
+        block.take()
+    return stack
 
 
 def with_frames(evidence: Evidence, frames: Iterable[Frame], name: str | None = None) -> Evidence:

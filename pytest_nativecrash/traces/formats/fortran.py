@@ -6,7 +6,7 @@ import re
 
 from ...evidence import Evidence
 from .. import signals
-from ..frames import Stack, native
+from ..frames import Stack, native, read_numbered
 from ..log import Block
 from ..pieces import Piece, Role, opens
 
@@ -19,19 +19,9 @@ _HANDLER_FRAMES = 3
 
 
 def _read_backtrace(block: Block) -> Stack:
-    stack = Stack()
     if not block.take_if(_HEADING, 3):
-        return stack
-    for line in block.following():
-        if frame := _FRAME.match(line):
-            if not stack.add(native(frame[2], place=frame[3]), int(frame[1])):
-                break
-        elif stack.frames and (place := _PLACE.match(line)):
-            stack.locate_last(place[1])
-        else:
-            break
-        block.take()
-    return stack
+        return Stack()
+    return read_numbered(block, _FRAME, _PLACE, lambda frame: native(frame[2], place=frame[3]))
 
 
 @opens(signals.NAME_CUES, r"Program received signal (SIG[A-Z]+): ")

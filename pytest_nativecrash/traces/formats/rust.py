@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ...evidence import Evidence
-from ..frames import Stack, native, with_frames
+from ..frames import Stack, native, read_numbered, with_frames
 from ..log import Block
 from ..pieces import Piece, Role, opens
 from ..wording import whole_message
@@ -33,16 +33,7 @@ def _read_backtrace(block: Block) -> Stack:
 
 
 def _read_frames(block: Block) -> Stack:
-    stack = Stack()
-    for line in block.following():
-        if frame := _FRAME.match(line):
-            if not stack.add(native(_CRATE_HASH.sub("", frame[2])), int(frame[1])):
-                break
-        elif stack.frames and (place := _PLACE.match(line)):
-            stack.locate_last(place[1])
-        else:
-            break
-        block.take()
+    stack = read_numbered(block, _FRAME, _PLACE, lambda frame: native(_CRATE_HASH.sub("", frame[2])))
     # The trace starts in Rust's runtime. Other names there are the nearest exports of a stripped library.
     if stack.frames and not any(_RUST_NAME.search(frame.function or "") for frame in stack.frames[:4]):
         stack.frames, stack.notes = [], (_NO_SYMBOLS,)
