@@ -1,5 +1,6 @@
 """Timeouts, Ctrl-C, SIGTERM and kills."""
 
+import functools
 import os
 import signal
 
@@ -79,6 +80,13 @@ def test_cancelling_lets_a_responsive_test_clean_up(project, mode, how):
     run = cancelled(project, [mode], "time.sleep(100)", WAYS[how])
     assert (run.status, run.outcomes, run.crashes) == (2, {"test_first": "passed"}, [])
     assert (project.folder / "released").exists() and "test_it.py:9" in run.output
+
+
+@pytest.mark.parametrize("flags", [(GUARD,), ("--native-crash-isolate",), (GUARD, "-p", "xdist", "-n1")])
+def test_sigterm_reaches_a_background_job_that_ignores_ctrl_c(project, flags, request):
+    request.addfinalizer(functools.partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)))
+    run = cancelled(project, flags, "with_gil.deadlock()", WAYS["SIGTERM"])
+    assert (run.status, blamed(run.crash())) == (2, "paint::lock_palette_twice")
 
 
 def test_sigterm_to_the_whole_group_keeps_the_results(project):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from . import CAN_HOLD
 from .board import Board
+from .cancel import accept_interrupts
 from .descriptor import Descriptor
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def arm(board: Board, contact: Contact | None, join: bool) -> Arming:
     from .hold import Hold, die_with_parent
 
     die_with_parent()
+    accept_interrupts()
     if contact is None:
         return _DumpToFile(board)
     hold = Hold(contact, board)

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 
+from . import CAN_HOLD
 from .board import Status
 
 # A terminal sends Ctrl-C to the child as well, and a second one would cut its clean-up short.
@@ -15,6 +16,17 @@ _FORWARD_AFTER = 1.0
 _STUCK_AFTER = 3.0
 # Docker and CI runners send SIGKILL about ten seconds after SIGTERM.
 _WINDING_UP = 7.0
+_SPARE_SIGNAL = 48
+
+
+def interrupt_signal() -> int:
+    """How a watcher interrupts its child. A shell's background job ignores SIGINT, and so do its children."""
+    return _SPARE_SIGNAL if CAN_HOLD and signal.getsignal(signal.SIGINT) is signal.SIG_IGN else signal.SIGINT
+
+
+def accept_interrupts() -> None:
+    if interrupt_signal() == _SPARE_SIGNAL and threading.current_thread() is threading.main_thread():
+        signal.signal(_SPARE_SIGNAL, signal.default_int_handler)
 
 
 class Cancellation:
@@ -29,7 +41,7 @@ class Cancellation:
     def listening(self) -> Iterator[None]:
         previous = {}
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in (interrupt_signal(), signal.SIGTERM):
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     previous[number] = signal.signal(number, self._receive)
         try:
@@ -64,6 +76,6 @@ class Cancellation:
         self._insists = self.signal is not None or number == signal.SIGTERM
         if self.signal is None:
             self.restart_clock()
-        self.signal = signal.Signals(number)
+        self.signal = signal.SIGTERM if number == signal.SIGTERM else signal.SIGINT
         if self._own_status is not None:
             self._own_status.interrupted = True

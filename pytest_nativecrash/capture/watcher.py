@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
 import sys
 import time
 from typing import TYPE_CHECKING
 
 from . import CAN_HOLD
 from .board import Board
-from .cancel import Cancellation
+from .cancel import Cancellation, interrupt_signal
 from .options import WatchOptions
 from .process import Process
 
@@ -122,7 +121,7 @@ class Watcher:
                 watched.interrupt_forwarded = True
                 if sys.platform != "win32":
                     with contextlib.suppress(ProcessLookupError):
-                        os.kill(watched.pid, signal.SIGINT)
+                        os.kill(watched.pid, interrupt_signal())
 
     def _end(self, watched: Watched, process: Process, kind: str, message: str) -> None:
         from ..evidence import Evidence
