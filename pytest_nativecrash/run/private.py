@@ -186,7 +186,14 @@ def capture_into(config: pytest.Config, open_file: Callable[[str], int]) -> bool
         if capture._state == "started":
             os.dup2(file, capture.targetfd)
         os.close(file)
+        capture.snap = partial(_snap_unless_empty, capture)
     return True
+
+
+def _snap_unless_empty(capture: Any) -> Any:
+    """pytest truncates each file after each phase, which costs much more for a file that has a name."""
+    capture.tmpfile.flush()
+    return type(capture).snap(capture) if os.fstat(capture.tmpfile.fileno()).st_size else capture.EMPTY_BUFFER
 
 
 def uncaptured_input(config: pytest.Config) -> int | None:
