@@ -13,6 +13,7 @@ NO_FRAMES = "There are no native frames because"
 @dataclass(frozen=True)
 class Evidence:
     #: Set only when the source itself says so (a message, a timeout), not when a signal implies it.
+    #: "unknown" says that the source does not show how the process died.
     kind: str | None = None
     fatal: bool = True
     signal: str | None = None
@@ -33,6 +34,12 @@ class Evidence:
     forked_from_threads: bool = False
     #: What is missing and why, as whole sentences.
     notes: tuple[str, ...] = ()
+    #: The test that the source itself names.
+    nodeid: str | None = None
+    #: "windows", "macos" or "portable" where gdb cannot be used; None on Linux, or when unknown.
+    platform: str | None = None
+    #: The argument list of a subprocess, or of a program that is no test.
+    command: tuple[str, ...] | None = None
 
     @property
     def frames(self) -> tuple[Frame, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 KINDS = (
@@ -24,6 +24,7 @@ KINDS = (
     "killed",
     "timeout",
     "load-error",
+    "unknown",
 )
 
 
@@ -39,11 +40,13 @@ class Frame:
     offset: str | None = None
     #: The text of that line, for the culprit and the Python location.
     source: str | None = None
-    #: `name=value` texts from gdb.
+    #: `name=value` texts: from gdb for a native frame, and read from the process for the user's Python frames.
     arguments: tuple[str, ...] | None = None
     locals: tuple[str, ...] | None = None
     #: Set on each frame of a recursive cycle that stood this many times in a row.
     repeats: int | None = None
+    #: Of `library`, in hex.
+    build_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,20 @@ class Thread:
     name: str | None = None
     crashed: bool = False
     frames: tuple[Frame, ...] = ()
+    #: For a stuck process: "running" or "waiting".
+    state: str | None = None
+    #: The id of the thread that holds the mutex or the GIL that this one waits for, or that it joins.
+    waits_for: int | None = None
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Where a crash happened."""
+
+    python: str | None = None
+    platform: str | None = None
+    #: Name -> version of the distributions that own the libraries of the crashed stack.
+    packages: Mapping[str, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -103,6 +120,8 @@ class Crash:
     instruction: str | None = None
     notes: tuple[str, ...] = ()
     output: str | None = None
+    command: tuple[str, ...] | None = None
+    environment: Environment | None = None
 
     @property
     def frames(self) -> tuple[Frame, ...]:
@@ -131,7 +150,7 @@ def crashed_frames(threads: tuple[Thread, ...]) -> tuple[Frame, ...]:
     return next((thread.frames for thread in threads if thread.crashed), ())
 
 
-_Record = TypeVar("_Record", Frame, Thread, Advice, Experiment, Crash)
+_Record = TypeVar("_Record", Frame, Thread, Advice, Experiment, Environment, Crash)
 _NESTED: dict[str, type[Any]] = {
     "culprit": Frame,
     "python_location": Frame,
@@ -139,6 +158,7 @@ _NESTED: dict[str, type[Any]] = {
     "threads": Thread,
     "advice": Advice,
     "experiments": Experiment,
+    "environment": Environment,
 }
 
 

@@ -17,6 +17,7 @@ __all__ = ["analyse"]
 
 
 def analyse(evidence: Evidence, nodeid: str | None = None, rerun: Rerun | None = None) -> Crash:
+    nodeid = nodeid or evidence.nodeid
     threads = tuple(replace(thread, frames=fold_recursion(thread.frames)) for thread in evidence.threads)
     evidence = replace(evidence, threads=threads)
     kind = kind_of(evidence)
@@ -43,4 +44,5 @@ def analyse(evidence: Evidence, nodeid: str | None = None, rerun: Rerun | None =
         advice=tuple(advice),
         instruction=evidence.instruction,
         notes=tuple(notes),
+        command=evidence.command,
     )

@@ -64,6 +64,8 @@ def _heap_check(case: Case) -> Iterator[Advice]:
 
 def _attach_gdb(case: Case) -> Iterator[Advice]:
     evidence = case.evidence
+    if evidence.platform:
+        return
     has_stack = any(frame.language == "native" for frame in evidence.frames)
     if has_stack or not evidence.fatal or case.kind in ("killed", "load-error") or evidence.signal == "SIGKILL":
         return

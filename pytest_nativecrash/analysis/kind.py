@@ -39,7 +39,7 @@ KIND_OF_FUNCTION = tuple(
         ("heap-corruption", r"^pymalloc_(?:alloc|free)$|^_PyObject_(?:Malloc|Free)$"),
     )
 )
-_VAGUE = ("abort", "uncaught-exception", "exit")
+_VAGUE = ("abort", "uncaught-exception", "exit", "unknown")
 _DEEP_RECURSION = 200
 
 
@@ -48,10 +48,12 @@ def kind_of(evidence: Evidence) -> str:
         return evidence.kind
     if _overflowed_stack(evidence):
         return "stack-overflow"
-    if shown := _kind_in_frames(evidence) or evidence.kind:
+    if shown := _kind_in_frames(evidence):
         return shown
-    if evidence.signal:
+    if evidence.signal and evidence.kind in (None, "unknown"):
         return KIND_OF_SIGNAL.get(evidence.signal, "killed")
+    if evidence.kind:
+        return evidence.kind
     return "exit" if evidence.exit_status is not None else "abort"
 
 

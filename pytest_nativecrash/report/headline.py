@@ -25,6 +25,7 @@ _SENTENCES = {
     "killed": "The process was killed",
     "timeout": "Time ran out",
     "load-error": "A library could not be loaded",
+    "unknown": "The log does not show how the process died",
 }
 _MOMENTS = {
     "startup": "while pytest was starting",
@@ -42,6 +43,8 @@ def headline(crash: Crash) -> str:
         text = crash.signal
     elif crash.kind == "exit" and crash.exit_status is not None:
         text = f"Exit with status {crash.exit_status}"
+    elif crash.kind == "unknown":
+        text = "Unknown death"
     else:
         text = crash.kind.replace("-", " ").capitalize()
     if crash.culprit:
