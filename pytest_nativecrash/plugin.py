@@ -7,7 +7,6 @@ from collections.abc import Callable, Generator
 import pytest
 
 from . import hookspecs
-from .run.private import do_not_rewrite_us
 from .settings import SETTINGS, add_options, resolve
 
 _MARKER = (
@@ -19,7 +18,8 @@ _ON_CAPTURE = pytest.StashKey[Callable[[], None]]()
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(hookspecs)
-    do_not_rewrite_us(pluginmanager)
+    # Assertion rewriting ignores installed bytecode, which would slow down every lazy import of ours.
+    getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("pytest_nativecrash")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -61,10 +61,12 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
-    if any(item.get_closest_marker("isolate") for item in session.items):
+    if session.config.option.collectonly:
+        return
+    if session.config.stash[SETTINGS].isolate_all or any(item.get_closest_marker("isolate") for item in session.items):
         from .run.runner import runner_of
 
-        runner_of(session.config).has_isolated_tests = True
+        runner_of(session.config).prepare_isolation()
 
 
 @pytest.hookimpl(optionalhook=True)

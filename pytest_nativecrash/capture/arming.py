@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import faulthandler
 from typing import TYPE_CHECKING, Protocol
 
 from . import CAN_HOLD
 from .board import Board
 from .cancel import accept_interrupts
-from .descriptor import Descriptor
+from .stdlib import faulthandler
 
 if TYPE_CHECKING:
     from .hold import Contact
@@ -54,7 +53,7 @@ def arm(board: Board, contact: Contact | None, join: bool) -> Arming:
 
 class _DumpToFile:
     def __init__(self, board: Board) -> None:
-        self._file = Descriptor.appending_to(board.path("faulthandler"))
+        self._file = board.appender("faulthandler")
         self._has_limit = False
         self.arm()
 

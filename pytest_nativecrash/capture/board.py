@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
-import mmap
-import os
+import functools
+from typing import NamedTuple
 
-PHASES = ("startup", "collect", "setup", "call", "teardown", "exit")
-STARTUP, COLLECT, SETUP, CALL, TEARDOWN, EXIT = range(len(PHASES))
+from .descriptor import Descriptor
+from .stdlib import ctypes, mmap, open, os
+
+#: None is the time between collection and shutdown in a process that is in no test, such as xdist's controller.
+PHASES = ("startup", "collect", None, "setup", "call", "teardown", "exit")
+STARTUP, COLLECT, SESSION, SETUP, CALL, TEARDOWN, EXIT = range(len(PHASES))
 LONGEST_NODEID = 8000
 OUTPUT_FILES = ("stdout", "stderr", "log", "faulthandler")
+_KEPT_OPEN = ("status", "journal", "stdout", "stderr", "inbox")
 
 
 class Status(ctypes.Structure):
@@ -36,6 +39,9 @@ class Status(ctypes.Structure):
         ("captures", ctypes.c_bool),  # descriptors 1 and 2 go to the files here
         ("forked_with_threads", ctypes.c_bool),  # true of its latest fork
         ("exit_address", ctypes.c_uint64),  # of `_exit`, for gdb's breakpoint
+        ("replaced", ctypes.c_bool),  # has executed another program before its first test
+        ("write_error", ctypes.c_int32),  # the errno while the journal lacks events
+        ("others_output", ctypes.c_uint64),  # the size of the stderr file when a subprocess last ended
         # Written by the watcher.
         ("forked_from_threads", ctypes.c_bool),
         ("admitted", ctypes.c_bool),  # the watcher has answered `join`
@@ -49,39 +55,82 @@ class Status(ctypes.Structure):
     )
 
 
+class BoardAddress(NamedTuple):
+    folder: str
+    #: The process that made the board, and its descriptors of the files in `_KEPT_OPEN`.
+    keeper: int
+    descriptors: tuple[int, ...]
+
+
 class Board:
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
-        os.makedirs(folder, mode=0o700, exist_ok=True)
-        with open(self.path("status"), "a+b") as file:
-            if not file.tell():
-                file.truncate(ctypes.sizeof(Status))
+    def __init__(self, address: BoardAddress) -> None:
+        self.address, self.folder = address, address.folder
+        self._kept: list[Descriptor] = []
+        #: A sighting that the disk had no room for.
+        self.unsaved: object = None
+        with open(self.path("status"), "r+b") as file:
             self.status = Status.from_buffer(mmap.mmap(file.fileno(), ctypes.sizeof(Status)))
 
+    @classmethod
+    def create(cls, folder: str) -> Board:
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        with open(os.path.join(folder, "status"), "wb") as file:
+            file.write(bytes(Status()))  # A sparse file would fault on a full disk.
+        kept = [Descriptor.appending_to(functools.partial(os.path.join, folder, name)) for name in _KEPT_OPEN]
+        board = cls(BoardAddress(folder, os.getpid(), tuple(file.number for file in kept)))
+        board._kept = kept
+        return board
+
+    def close(self) -> None:
+        for file in self._kept:
+            file.close()
+
     def path(self, name: str) -> str:
-        return os.path.join(self.folder, name)
+        """A test may empty the temporary folder. On Linux the files are then still reached through their keeper."""
+        path = os.path.join(self.folder, name)
+        if os.path.exists(path):
+            return path
+        if name in _KEPT_OPEN:
+            link = f"/proc/{self.address.keeper}/fd/{self.address.descriptors[_KEPT_OPEN.index(name)]}"
+            if os.path.exists(link) and os.readlink(link).startswith(path):
+                return link
+        os.makedirs(self.folder, mode=0o700, exist_ok=True)
+        return path
+
+    def appender(self, name: str) -> Descriptor:
+        return Descriptor.appending_to(functools.partial(self.path, name))
 
     @property
     def nodeid(self) -> str | None:
         text: str = self.status.nodeid.decode("utf-8", "replace")
         return text or None
 
-    def tail(self, name: str, size: int) -> bytes:
-        return tail_of(self.path(name), size)
+    def tail(self, name: str, size: int, start: int = 0) -> bytes:
+        return tail_of(self.path(name), size, start)
 
     def clear(self, also: tuple[str, ...] = ()) -> None:
         """Makes the board ready for another process."""
         ctypes.memset(ctypes.byref(self.status), 0, ctypes.sizeof(Status))
+        self.unsaved = None
         for name in (*OUTPUT_FILES, "inbox", "sighting", *also):
-            with contextlib.suppress(FileNotFoundError):
-                if os.path.getsize(self.path(name)):
-                    os.truncate(self.path(name), 0)
+            if self.size(name):
+                os.truncate(self.path(name), 0)
+
+    def size(self, name: str) -> int:
+        try:
+            return os.stat(self.path(name)).st_size
+        except OSError:
+            return 0
+
+    @property
+    def has_sighting(self) -> bool:
+        return bool(self.unsaved or self.size("sighting"))
 
 
-def tail_of(path: str, size: int) -> bytes:
+def tail_of(path: str, size: int, start: int = 0) -> bytes:
     try:
         with open(path, "rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+            file.seek(max(start, file.seek(0, os.SEEK_END) - size))
             return file.read(size)
     except OSError:
         return b""

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import signal
 import threading
-import time
 from collections.abc import Iterator
 
 from . import CAN_HOLD
 from .board import Status
+from .stdlib import signal, time
 
 # A terminal sends Ctrl-C to the child as well, and a second one would cut its clean-up short.
 _FORWARD_AFTER = 1.0

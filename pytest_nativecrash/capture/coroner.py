@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import signal
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -21,6 +18,7 @@ from .holds import BANNER
 from .inspector import Request
 from .options import WatchOptions
 from .sighting import Sighting, post
+from .stdlib import os, signal, time
 from .tool import ToolError
 from .watcher import Watched
 
@@ -114,7 +112,13 @@ class Coroner:
             procfs.send(watched.pid, signal.SIGCONT)
 
     def _sighting(self, owner: Watched, request: Request, known: Evidence, tracer: Tracer | None) -> Sighting:
-        sighting = Sighting(known, owner.board.status.phase, owner.board.nodeid, diverted=_diverted(request.pid))
+        sighting = Sighting(
+            known,
+            owner.board.status.phase,
+            owner.board.nodeid,
+            diverted=_diverted(request.pid),
+            stderr_size=owner.board.size("stderr"),
+        )
         try:
             evidence, advice = self.autopsy.perform(request, known, tracer.gdb if tracer else None)
             sighting = sighting._replace(evidence=evidence, advice=advice)

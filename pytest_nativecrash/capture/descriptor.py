@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable
+
+from .stdlib import os
 
 # A test that closes every descriptor and opens a file would otherwise get our number, and our writes.
 _LOWEST = 500
@@ -16,9 +17,9 @@ class Descriptor:
         self.reopen()
 
     @classmethod
-    def appending_to(cls, path: str) -> Descriptor:
+    def appending_to(cls, path: Callable[[], str]) -> Descriptor:
         flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
-        return cls(lambda: os.open(path, flags, 0o600))
+        return cls(lambda: os.open(path(), flags, 0o600))
 
     def reopen(self) -> None:
         self.number = _moved_up(self._opener())
@@ -30,16 +31,15 @@ class Descriptor:
         except OSError:
             return False
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | bytearray) -> int:
+        """How much was written, which is less than all only when the disk is full."""
         try:
-            written = os.write(self.number, data)
+            return os.write(self.number, data)
         except OSError:
             if self.is_intact():
                 raise
-            self.reopen()
-            written = 0
-        if written < len(data):
-            self.write(data[written:])
+        self.reopen()
+        return os.write(self.number, data)
 
     def close(self) -> None:
         if self.is_intact():
@@ -50,7 +50,7 @@ class Descriptor:
 def _moved_up(number: int) -> int:
     if sys.platform == "win32":
         return number
-    import fcntl
+    from .stdlib import fcntl
 
     try:
         high = fcntl.fcntl(number, fcntl.F_DUPFD_CLOEXEC, _LOWEST)

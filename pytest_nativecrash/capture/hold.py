@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import faulthandler
-import os
-import signal
-import socket
-import time
 from collections.abc import Iterator
+from json import dumps
 from multiprocessing import current_process
 from typing import NamedTuple
 
 from . import torch_workers
 from .board import Board
 from .descriptor import Descriptor
+from .stdlib import ctypes, faulthandler, os, signal, socket, time
 from .threads import has_own_threads, thread_count
 
 FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
@@ -119,7 +115,7 @@ class Hold:
     def join(self, board: Board) -> None:
         """Introduces this process, and waits until the watcher has taken it on or attached gdb."""
         board.status.exit_address = ctypes.cast(libc["_exit"], ctypes.c_void_p).value
-        self._socket.write(JOIN + os.fsencode(board.folder))
+        self._socket.write(JOIN + dumps(board.address).encode())
         deadline = time.monotonic() + _ADMISSION_SECONDS
         while not board.status.admitted and time.monotonic() < deadline:
             time.sleep(0.002)

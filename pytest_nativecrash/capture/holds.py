@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import os
-import shutil
-import signal
-import time
 from collections.abc import Callable
+from json import loads
 from typing import TYPE_CHECKING
 
 from . import procfs
-from .board import Board
+from .board import Board, BoardAddress
 from .hold import JOIN, LEAVE
 from .listener import Listener, wait_for_input
 from .options import WatchOptions
+from .stdlib import os, shutil, signal, time
 from .watcher import Watched
 
 if TYPE_CHECKING:
@@ -30,6 +28,8 @@ _POLL = 0.005
 _OOM_TICKS = 20
 # Starting the unwinder takes a third of a second, which a short run that passes should not pay.
 _WARM_AFTER_TICKS = 16
+_LOST_THREAD_SECONDS = 4
+_LOST_THREAD = "every thread of this forked process waits for another, with no timeout"
 
 
 class Holds:
@@ -120,6 +120,16 @@ class Holds:
         elif parked:
             procfs.send(pid, signal.SIGSTOP)
             self._with_tracer(watched, lambda tracer: self.coroner.parked(watched, parked, tracer))
+        elif watched.board.status.forked_from_threads and self._waits_for_lost_thread(watched):
+            from ..evidence import Evidence
+
+            self.end_stuck(watched, Evidence(kind="timeout", message=_LOST_THREAD))
+
+    def _waits_for_lost_thread(self, watched: Watched) -> bool:
+        wait = procfs.endless_wait(watched.pid)
+        if wait is None or wait != watched.endless_wait:
+            watched.endless_wait, watched.waiting_since = wait, time.monotonic()
+        return time.monotonic() - watched.waiting_since > _LOST_THREAD_SECONDS
 
     def _answer_holds(self) -> None:
         self._read_datagrams()
@@ -146,7 +156,7 @@ class Holds:
             elif (owner := self._owner_of(pid)) is None:
                 continue
             elif data.startswith(JOIN):
-                self._admit(pid, os.fsdecode(data.removeprefix(JOIN)))
+                self._admit(pid, BoardAddress(*loads(data.removeprefix(JOIN))))
             elif not owner.sighted:
                 self._dumps[pid] = data
                 self._unexamined.append(pid)
@@ -174,9 +184,9 @@ class Holds:
             pid = procfs.parent_of(pid)
         return self._watched.get(pid)
 
-    def _admit(self, pid: int, folder: str) -> None:
+    def _admit(self, pid: int, address: BoardAddress) -> None:
         if pid not in self._watched:
-            self._watched[pid] = Watched(pid, Board(folder))
+            self._watched[pid] = Watched(pid, Board(address))
             self._watched[pid].board.status.oom_kills = self._oom_kills[-1]
         watched = self._watched[pid]
         if self._options.gdb_mode == "attach":

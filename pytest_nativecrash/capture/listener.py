@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
-import select
-import socket
 import struct
 
 from .hold import Contact
+from .stdlib import os, select, socket
 
 _CREDENTIALS = struct.Struct("iII")
 

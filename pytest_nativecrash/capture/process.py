@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from typing import Protocol
+
+from .stdlib import os
 
 
 class Process(Protocol):

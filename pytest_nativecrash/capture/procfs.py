@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
-import signal
-import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from .hold import PARK_MARKER, PARKED_SIGNALS
+from .stdlib import open, os, signal, time
 
 _FORKED_WITHOUT_EXEC = 0x40
+_FUTEX = "98" if os.uname().machine == "aarch64" else "202"
+_PRIVATE_WAITS = (128, 137)  # FUTEX_WAIT_PRIVATE, FUTEX_WAIT_BITSET_PRIVATE
 
 
 class Mapping(NamedTuple):
@@ -81,6 +81,17 @@ def stack_pointer(tid: int) -> int | None:
     """Known only while the thread is not running."""
     fields = read(f"/proc/{tid}/syscall").split()
     return int(fields[-2], 16) if len(fields) > 2 else None
+
+
+def endless_wait(pid: int) -> tuple[str, ...] | None:
+    """Not None while each thread waits, with no timeout, for another of the process. It changes if one wakes."""
+    marks = []
+    for tid in thread_ids(pid):
+        call = read(f"/proc/{tid}/syscall").split()
+        if len(call) < 5 or call[0] != _FUTEX or int(call[2], 16) & 0xFF not in _PRIVATE_WAITS or call[4] != "0x0":
+            return None
+        marks.append(status_field(tid, "voluntary_ctxt_switches"))
+    return tuple(marks) or None
 
 
 def mappings(pid: int) -> list[Mapping]:

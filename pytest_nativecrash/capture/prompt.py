@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import signal
-import subprocess
-
 from .gdb import debuginfod_setting
+from .stdlib import open, signal, subprocess
 
 
 def open_prompt(program: str, pid: int, thread_number: str | None, frame_level: int, headline: str) -> None:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import pickle
 from typing import NamedTuple
 
 from ..evidence import Evidence
 from ..model import Advice
 from .board import Board
+from .stdlib import open, os, pickle
 
 
 class Sighting(NamedTuple):
@@ -21,16 +20,27 @@ class Sighting(NamedTuple):
     dump: bytes = b""
     #: Output that a fixture such as `capfd` had diverted from the board's files.
     diverted: bytes = b""
+    #: The size of the board's stderr file just then.
+    stderr_size: int = 0
 
 
 def post(board: Board, sighting: Sighting, of_subprocess: bool) -> None:
-    with open(board.path("inbox" if of_subprocess else "sighting"), "ab") as file:
-        file.write(pickle.dumps(sighting))
-    if of_subprocess:
-        board.status.inbox_size = os.path.getsize(file.name)
+    name = "inbox" if of_subprocess else "sighting"
+    size = board.size(name)
+    try:
+        with open(board.path(name), "ab") as file:
+            file.write(pickle.dumps(sighting))
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.truncate(board.path(name), size)
+        if not of_subprocess:
+            board.unsaved = sighting
+    board.status.inbox_size = board.size("inbox")
 
 
 def own_sighting(board: Board) -> Sighting | None:
+    if isinstance(board.unsaved, Sighting):
+        return board.unsaved
     with contextlib.suppress(FileNotFoundError, EOFError), open(board.path("sighting"), "rb") as file:
         sighting: Sighting = pickle.load(file)
         return sighting

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from types import FrameType
+
+from .stdlib import os
 
 # These run beside every test and hold nothing that a test needs.
 _RUNNER_MODULES = ("execnet", "pytest_rerunfailures", "pytest_timeout")

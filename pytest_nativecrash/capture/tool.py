@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import signal
-import socket
 from collections.abc import Sequence
 
 from . import procfs
+from .stdlib import os, signal, socket
 
 # These are meant for the tests. In a helper they would only slow it down or break it.
 _NOT_INHERITED = ("LD_PRELOAD", "PYTHONMALLOC", "PYTHONFAULTHANDLER", "COVERAGE_PROCESS_", "MALLOC_")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import faulthandler
 import importlib
 import traceback
 from typing import Any
+
+from .stdlib import faulthandler
 
 
 def is_starting_worker() -> bool:

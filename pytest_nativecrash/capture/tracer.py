@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import signal
-import time
 from typing import NamedTuple
 
 from . import procfs
 from .gdb import Gdb, Record
 from .hold import PARKED_SIGNALS
+from .stdlib import open, os, signal, time
 from .tool import ToolError
 
 _FATAL = {number.name: number for number in PARKED_SIGNALS}

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
-import time
 from typing import TYPE_CHECKING
 
 from . import CAN_HOLD
@@ -13,6 +11,7 @@ from .board import Board
 from .cancel import Cancellation, interrupt_signal
 from .options import WatchOptions
 from .process import Process
+from .stdlib import open, os, signal, time
 
 if TYPE_CHECKING:
     from .hold import Contact
@@ -33,6 +32,8 @@ class Watched:
         self.interrupt_forwarded = False
         self.kill_at: float | None = None
         self.relayed = 0
+        self.endless_wait: tuple[str, ...] | None = None
+        self.waiting_since = 0.0
         self.gdb_trouble: str | None = None
 
 
@@ -109,6 +110,9 @@ class Watcher:
             _relay_stderr(watched)
             if watched.sighted:
                 continue
+            if status.replaced:
+                self._pass_signal_on(watched)
+                continue
             if status.interactive:
                 self.cancellation.forget_interrupt()
             limit = status.limit
@@ -122,6 +126,12 @@ class Watcher:
                 if sys.platform != "win32":
                     with contextlib.suppress(ProcessLookupError):
                         os.kill(watched.pid, interrupt_signal())
+
+    def _pass_signal_on(self, watched: Watched) -> None:
+        """What has taken the child's place knows nothing of us. It gets Ctrl-C from the terminal."""
+        if self.cancellation.signal == signal.SIGTERM and not watched.interrupt_forwarded:
+            watched.interrupt_forwarded = True
+            os.kill(watched.pid, signal.SIGTERM)
 
     def _end(self, watched: Watched, process: Process, kind: str, message: str) -> None:
         from ..evidence import Evidence

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-import os
-import pickle
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
+from ..capture.stdlib import os, pickle, time
 from ..model import Crash
 
 # For the process that has claimed a signature to write down what it found, after the budget ends.
@@ -23,7 +21,7 @@ class Ledger:
 
     def once(self, signature: str, diagnose: Callable[[float], Crash]) -> Crash:
         """Calls `diagnose` with the seconds that are left, unless another process has, or is doing so now."""
-        self._folder.mkdir(exist_ok=True)
+        self._folder.mkdir(parents=True, exist_ok=True)
         result = self._folder / hashlib.sha256(signature.encode(errors="replace")).hexdigest()
         claim = result.with_suffix(".claim")
         try:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import faulthandler
-import os
 
 import pytest
 
 from ..capture.cancel import Cancellation
+from ..capture.stdlib import faulthandler, os
 from ..model import Crash
 from ..report.safety import printable
 from ..run import journal, private

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import shutil
-import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,14 +12,15 @@ from ..analysis.names import frame_label
 from ..analysis.signature import generalised
 from ..capture.board import Board
 from ..capture.cancel import Cancellation
+from ..capture.stdlib import open, os, shutil, tempfile, time
 from ..capture.watcher import Watcher
 from ..model import Crash
 from ..report.safety import clip
 from ..run import journal
-from ..run.adapters.randomly import pinned_options
 from ..run.death import Death, conclude, end_dependants
 from ..run.invocation import Invocation
 from ..run.marker import Isolation
+from ..run.options import pinned_options
 from ..run.order import Order
 from ..run.packing import field_of
 from ..run.preflight import watch_options
@@ -97,11 +94,11 @@ class Trials:
         self._check_time()
         self._say(f"diagnosing {self.crash.nodeid or self.crash.phase}: {label}")
         self._count += 1
-        board = Board(os.path.join(self.folder, str(self._count)))
+        board = Board.create(os.path.join(self.folder, str(self._count)))
         watcher = self._watcher("attach" if under_gdb else "off" if self.settings.gdb_mode == "off" else "auto")
         order = Order(
             "trial",
-            board.folder,
+            board.address,
             # A program that runs under valgrind cannot be read from outside, and is many times slower.
             None if launcher else watcher.contact,
             wait_for_gdb=under_gdb,
@@ -120,6 +117,7 @@ class Trials:
         death = conclude(board, returncode, events, self.invocation)
         shutil.rmtree(board.path("scratch"), ignore_errors=True)
         words = board.tail("terminal", _TERMINAL_BYTES).decode(errors="replace").split()
+        board.close()
         return self._outcome(events, death)._replace(first_words=clip(" ".join(words), 300))
 
     def command(

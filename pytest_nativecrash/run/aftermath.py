@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 import xml.etree.ElementTree as ET
 from pathlib import Path
@@ -12,6 +11,7 @@ import pytest
 
 from ..capture.board import Board
 from ..capture.cancel import Cancellation
+from ..capture.stdlib import os
 from ..model import Crash
 from ..report import document, github, junit, text
 from ..report.headline import headline
@@ -19,8 +19,8 @@ from ..report.safety import printable
 from ..settings import SETTINGS
 from . import journal, private
 from .adapters.junit import drop_unfinished_cases
-from .death import Death, invocation_on
-from .failure import STAND_IN, name_of_moment
+from .death import Death
+from .failure import NOT_RUN, STAND_IN, ended_early, name_of_moment
 from .history import History
 from .invocation import invocation_of
 from .order import Order
@@ -28,23 +28,26 @@ from .packing import field_of, unpack_report
 from .preflight import junit_path
 
 
-def report_last_death(config: pytest.Config, board: Board, death: Death, order: Order, cancel: Cancellation) -> int:
-    """Returns the exit status of the run."""
+def report_what_is_left(
+    config: pytest.Config, board: Board, death: Death | None, reason: str | None, order: Order, cancel: Cancellation
+) -> int:
+    """`reason` says why the run ends, if `death` is not all of it. Returns the exit status of the run."""
     settings, status = config.stash[SETTINGS], board.status
     history = History(journal.read_events(board.path("journal")))
-    deaths = [death]
+    deaths = [death] if death else []
+    problem = None
     if not status.reported:
-        earlier = [*history.collection_deaths.values(), history.pending, *history.other_deaths]
+        earlier = filter(None, [*history.collection_deaths.values(), history.pending, *history.other_deaths])
         # A child that was started only to report a crash may die of the same one.
-        deaths = [
-            *(other for other in filter(None, earlier) if other.crash.signature != death.crash.signature),
-            death,
-        ]
+        deaths[:0] = [other for other in earlier if not (death and other.crash.signature == death.crash.signature)]
+        left = history.tests_left - bool(death and death.in_test and death.crash.nodeid not in history.begun)
+        if reason or left > 0:
+            problem = ended_early(reason or "a crash outside any test", left)
     fails = settings.exit_crash_fails or not status.reported
-    if settings.diagnose and fails and not cancel.signal and order.run_folder:
+    if death and settings.diagnose and fails and not cancel.signal and order.run_folder:
         from ..diagnose import Diagnostician
 
-        invocation = invocation_on(board) or invocation_of(config, parsed=False)
+        invocation = death.invocation or invocation_of(config, parsed=False)
         diagnostician = Diagnostician(config, invocation, order.run_folder, _write_line, cancel)
         deaths[-1] = death._replace(crash=diagnostician.diagnose(death))
 
@@ -52,6 +55,8 @@ def report_last_death(config: pytest.Config, board: Board, death: Death, order: 
     for each in deaths:
         title = f" {'ERROR' if fails else 'WARNING'}: native crash at {name_of_moment(each.crash)} "
         _write_line("\n" + title.center(80, "=") + "\n" + text.body(_crashes(each), False, root))
+    if problem:
+        _write_line(f"\npytest-nativecrash: {printable(problem)}")
     crashes = [crash for each in deaths for crash in _crashes(each)]
     if fails and os.environ.get("GITHUB_ACTIONS") == "true":
         _write_line("\n".join(github.publish(crashes, str(config.rootpath))))
@@ -69,6 +74,10 @@ def report_last_death(config: pytest.Config, board: Board, death: Death, order: 
             for each in deaths:
                 classname, _, name = _nodeid(each).partition("::")
                 junit.add_error(xml, classname, name, headline(each.crash), text.body(_crashes(each), False, root))
+            if problem:
+                junit.add_error(
+                    xml, NOT_RUN.partition("::")[0], NOT_RUN.partition("::")[2], printable(problem), printable(problem)
+                )
     except (OSError, ValueError, ET.ParseError) as error:
         _write_line(f"pytest-nativecrash: could not add this crash to the report files: {error}")
         fails = True

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import linecache
-import os
-import pickle
-import signal
-import time
+import contextlib
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,8 +11,9 @@ from typing import Any, NamedTuple
 from ..analysis import analyse
 from ..analysis.printed import with_last_words, with_printed, with_python_stacks
 from ..capture import CAN_HOLD
-from ..capture.board import CALL, PHASES, SETUP, TEARDOWN, Board, Status
+from ..capture.board import CALL, EXIT, PHASES, SETUP, TEARDOWN, Board, Status
 from ..capture.sighting import Sighting, own_sighting, take_subprocess_sightings
+from ..capture.stdlib import open, os, signal, time
 from ..evidence import NO_FRAMES, Evidence
 from ..model import Crash, Frame
 from ..traces import read_python_stacks, read_traces
@@ -56,6 +54,7 @@ class Death(NamedTuple):
     files: tuple[str, ...] = ()
     #: The marker's arguments, if it was an isolated test's process.
     isolation: Isolation | None = None
+    invocation: Invocation | None = None
 
     @property
     def in_test(self) -> bool:
@@ -79,18 +78,26 @@ def conclude(
         return None
     sighting = sighting or Sighting(Evidence(), status.phase, board.nodeid)
     evidence = _as_seen(sighting.evidence, returncode, status)
+    of_subprocesses = take_subprocess_sightings(board)
+    own_start = max([status.others_output, *(other.stderr_size for other in of_subprocesses)])
     try:
-        printed = list(read_traces(printed_lines(board, sighting)))
+        lines = printed_lines(board, sighting, own_start)
+        if any(_is_of_another(trace, sighting.phase) for trace in list(read_traces(lines))[-1:]):
+            lines = []
+        printed = list(read_traces(lines + dump_of(board, sighting)))
         # The caller of `pytest.main()` is free to choose the exit status.
         callers_choice = status.finished and not status.exits_with_status and returncode >= 0
         if callers_choice and not evidence.threads and not any(map(_is_native_death, printed)):
             return None
         evidence = with_printed(evidence, printed)
         dumped = read_python_stacks(dump_of(board, sighting), stuck=evidence.kind in ("timeout", "killed"))
-        evidence = with_last_words(with_python_stacks(evidence, dumped), last_errors(board, sighting))
+        evidence = with_last_words(with_python_stacks(evidence, dumped), last_errors(board, sighting, own_start))
     except Exception as error:  # A fault of ours must not cost the crash.
         evidence = replace(evidence, notes=(*evidence.notes, f"Reading the process's output failed: {error!r}"))
 
+    invocation = next((event[1] for event in events if event[0] == journal.INVOCATION), invocation)
+    if status.write_error:  # Its last test is not the one that died.
+        events = []
     if only_test:
         phase = min(max(sighting.phase, SETUP), TEARDOWN)
         sighting = sighting._replace(phase=phase, nodeid=only_test)
@@ -102,17 +109,17 @@ def conclude(
     phase = _first_unreported(sighting.phase, status.logged, reports) if in_test else sighting.phase
     sections = [section for report in reports[-2:] for section in field_of(report, "sections")]
 
-    invocation = invocation_on(board) or invocation
     crash = _crash(evidence, sighting._replace(phase=phase, nodeid=nodeid), "test", invocation)
     notes = crash.notes + _what_is_missing(crash, status)
     return Death(
         replace(crash, notes=notes, output=last_output(board, sighting, sections)),
-        tuple(subprocess_crashes(board, invocation)),
+        tuple(subprocess_crashes(board, of_subprocesses, invocation)),
         max(status.attempt, 1),
-        frozenset(PHASES[done] for done in (SETUP, CALL, TEARDOWN) if status.logged >> done & 1),
+        frozenset(str(PHASES[done]) for done in (SETUP, CALL, TEARDOWN) if status.logged >> done & 1),
         tuple(event[1] for event in of_test[-3:] if event[0] == journal.MADE),
         time.monotonic() - status.started if status.started else 0.0,
         *what_came_before(events, in_test),
+        invocation=invocation,
     )
 
 
@@ -123,12 +130,13 @@ def what_came_before(events: Sequence[Event], in_test: bool) -> tuple[tuple[str,
     return tuple(tests), tuple(dict.fromkeys(event[1] for event in events if event[0] == journal.IMPORTED))
 
 
-def subprocess_crashes(board: Board, invocation: Invocation, output: Sequence[str] = ()) -> list[Crash]:
-    """Takes those that wait on the board. `output` is what the test has printed since it was last read."""
-    sightings = take_subprocess_sightings(board)
+def subprocess_crashes(
+    board: Board, sightings: Sequence[Sighting], invocation: Invocation, output: Sequence[str] = ()
+) -> list[Crash]:
+    """`output` is what the test has printed since it was last read."""
     crashes = []
     for sighting in sightings:
-        lines = [*output, *printed_lines(board, sighting)]
+        lines = [*output, *printed_lines(board, sighting), *dump_of(board, sighting)]
         printed = list(read_traces(lines))
         # The subprocesses share one stream, so with several messages in it there is no telling whose is whose.
         if len({trace.message for trace in printed if trace.message}) > 1:
@@ -146,7 +154,10 @@ def with_source(frame: Frame | None, folder: str) -> Frame | None:
     if frame is None or not frame.file or not frame.line:
         return frame
     path = os.path.join(folder, frame.file)
-    text = linecache.getline(path, frame.line).strip() if os.path.isfile(path) else ""
+    text = ""
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+            text = next(itertools.islice(file, frame.line - 1, None), "").strip()
     return replace(frame, source=text[:200] or None)
 
 
@@ -154,6 +165,14 @@ def _crash(evidence: Evidence, sighting: Sighting, process: str, invocation: Inv
     crash = analyse(evidence, sighting.nodeid, invocation.rerun(sighting.nodeid))
     crash = replace(crash, phase=PHASES[sighting.phase], process=process, advice=crash.advice + sighting.advice)
     return with_sources(crash, invocation.folder)
+
+
+def _is_of_another(trace: Evidence, phase: int) -> bool:
+    """A death that the test's output tells of as past: a shell's last line, or the dump of a Python without pytest."""
+    if trace.signal and not trace.threads:
+        return True
+    in_pytest = any("_pytest" in (frame.file or "") for thread in trace.threads for frame in thread.frames)
+    return bool(trace.signal) and trace.has_python and phase != EXIT and not in_pytest
 
 
 def _is_native_death(trace: Evidence) -> bool:
@@ -216,18 +235,9 @@ def _what_is_missing(crash: Crash, status: Status) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def invocation_on(board: Board) -> Invocation | None:
-    try:
-        with open(board.path("invocation"), "rb") as file:
-            invocation: Invocation = pickle.load(file)
-    except (FileNotFoundError, EOFError):
-        return None
-    return invocation
-
-
 def end_dependants(pid: int, board: Board) -> None:
     """A dead test's servers and workers have nobody left to stop them."""
-    if CAN_HOLD and not board.tail("sighting", 1):  # With a sighting, the watcher has done it.
+    if CAN_HOLD and not board.has_sighting:  # With a sighting, the watcher has done it.
         from ..capture.procfs import kill_dependants
 
         kill_dependants(pid, board.folder)

@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 SECTION = "native crash"
 #: The node id of an error that belongs to no test.
 STAND_IN = "pytest-nativecrash::{}"
+NOT_RUN = STAND_IN.format("not-run")
+
+
+def ended_early(reason: str, tests_left: int) -> str:
+    return f"The run ended early: {reason}" + (f"; tests not run: {tests_left}" if tests_left > 0 else "")
 
 
 def is_own_death(crash: Crash) -> bool:

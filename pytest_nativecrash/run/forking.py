@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import os
 import re
 import sys
 import warnings
 
 from ..capture import CAN_HOLD
 from ..capture.process import Forked
+from ..capture.stdlib import ctypes, gc, open, os
 
 _RUNTIMES = re.compile(r"/\S*(?:libgomp|libjvm|libcuda\.so|/nvidia)\S*")
 _NOT_INITIALISED = 3
@@ -29,6 +28,9 @@ def fork() -> Forked | None:
         pid = os.fork()
     if pid:
         return Forked(pid)
+    # All that is inherited now counts as old. A collection would copy its pages, and none is due for a long time.
+    gc.freeze()
+    gc.unfreeze()
     if random:
         random.setstate(random_state)
     return None

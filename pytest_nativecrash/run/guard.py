@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
-import os
-import shutil
-import tempfile
 import threading
-import time
 
 import pytest
 
 from ..capture import CAN_HOLD
-from ..capture.board import Board
 from ..capture.cancel import Cancellation
 from ..capture.process import Process
+from ..capture.stdlib import os, shutil, time
 from ..settings import SETTINGS
 from . import private
 from .forking import fork, fork_hazard
 from .order import Order
+from .preflight import new_board
 
 
 def guard(config: pytest.Config, args: list[str]) -> Order | None:
     """Returns in each forked child, with its order. The parent of forked children never returns."""
     settings = config.stash[SETTINGS]
     forks = _should_fork(config)
-    folder = os.path.realpath(tempfile.mkdtemp(prefix="pytest-nativecrash-"))
-    board = Board(os.path.join(folder, "guard"))
+    board = new_board()
+    folder = board.folder
     listener = None
     if CAN_HOLD:
         from ..capture.listener import Listener
@@ -35,7 +31,7 @@ def guard(config: pytest.Config, args: list[str]) -> Order | None:
         listener = Listener()
     order: Order | None = Order(
         "guard",
-        board.folder,
+        board.address,
         listener.contact if listener else None,
         wait_for_gdb=settings.gdb_mode == "attach",
         owns_process=not forks or private.started_from_console(),
@@ -48,6 +44,7 @@ def guard(config: pytest.Config, args: list[str]) -> Order | None:
         while order:
             process = _fork_child() if forks else _spawn_child(config, order)
             if process is None:
+                board.close()
                 if supervisor:
                     supervisor.watcher.disown()
                 elif listener:
@@ -63,6 +60,7 @@ def guard(config: pytest.Config, args: list[str]) -> Order | None:
                 _import_for_restarts()
     assert supervisor
     supervisor.watcher.close()
+    board.close()
     shutil.rmtree(folder, ignore_errors=True)
     if forks:
         # The last child has returned to pytest's caller and run the exit handlers.
@@ -85,8 +83,6 @@ def _fork_child() -> Process | None:
     from .adapters.coverage import share_data_file
 
     share_data_file()
-    # The child's collections then neither copy these pages nor spend time on them.
-    gc.freeze()
     return fork()
 
 

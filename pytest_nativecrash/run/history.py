@@ -32,6 +32,10 @@ class History:
         for event in events:
             self._add(event)
 
+    @property
+    def tests_left(self) -> int:
+        return len(self.order or ()) - len(self.begun)
+
     def _add(self, event: Event) -> None:
         name = event[0]
         if name in (journal.REPORT, journal.WARNING, journal.STATE):

@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import pytest
 
+from ..capture.stdlib import os
 from . import private
+from .options import not_in_rerun
 
 if TYPE_CHECKING:
     from ..analysis.command import Rerun
-
-# Prefixes of argparse destinations that pick tests, spread them, or say how to report them.
-_LEFT_OUT = (
-    *("keyword", "markexpr", "deselect", "ignore", "lf", "failedfirst", "newfirst", "stepwise", "pyargs"),
-    *("numprocesses", "maxprocesses", "maxworkerrestart", "dist", "tx", "reruns", "maxfail", "continue_on"),
-    *("verbose", "quiet", "tbstyle", "color", "reportchars", "durations", "basetemp", "cacheclear"),
-    *("xmlpath", "junit", "cov", "no_cov", "log_file", "htmlpath", "report_log", "json_report", "allure"),
-    *("update_snapshots", "native_crash"),
-)
-_KEPT = ("native_crash_timeout",)
 
 
 class Invocation(NamedTuple):
@@ -60,12 +51,13 @@ def invocation_of(config: pytest.Config, parsed: bool = True) -> Invocation:
 
 def _kept_options(config: pytest.Config, words: list[str], targets: Sequence[str]) -> Iterator[str]:
     actions = private.option_actions(config)
+    left_out = not_in_rerun(config)
     keeping = False
     expects_value = False
     for word in words:
         action = actions.get(word.partition("=")[0]) or (None if word.startswith("--") else actions.get(word[:2]))
         if action and not expects_value:
-            keeping = action.dest in _KEPT or not action.dest.startswith(_LEFT_OUT)
+            keeping = action.dest not in left_out
             expects_value = word in actions and action.nargs in (None, 1)
         elif word in targets and not expects_value:
             keeping = False

@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import gc
-import os
-import shutil
-import tempfile
+import importlib
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ..capture import CAN_HOLD
 from ..capture.board import TEARDOWN, Board
 from ..capture.cancel import Cancellation
 from ..capture.process import Process
+from ..capture.stdlib import os, shutil
 from ..capture.watcher import Watcher
 from . import journal, private
-from .adapters.randomly import pinned_options
 from .forking import fork, fork_hazard
 from .history import last_teardown, take_back_teardown
 from .isolated import FORKING_PLUGINS, run_in_forked_child
 from .journal import Event
 from .marker import Isolation, isolation_of
+from .options import pinned_options
 from .order import Order
 from .packing import field_of, unpack_report
-from .preflight import watch_options
+from .preflight import new_board, watch_options
 from .private import Proceed
 from .replay import replay
 
@@ -38,8 +37,13 @@ __tracebackhide__ = True
 class Isolator:
     def __init__(self, runner: Runner) -> None:
         self._runner, self._config = runner, runner.config
-        shared = runner.recorder.order.run_folder if runner.recorder else None
-        self._board = Board(os.path.realpath(tempfile.mkdtemp(prefix="pytest-nativecrash-", dir=shared)))
+        self._board = new_board(runner.recorder.order.run_folder if runner.recorder else None)
+        self._pid = os.getpid()
+        # Made here, or each child would make its own and remove those of the others.
+        self._basetemp = private.basetemp(self._config)
+        preload = ("..capture.coroner", ".death", ".reenact", ".spawn")
+        for name in preload if CAN_HOLD else preload[1:]:
+            importlib.import_module(name, __package__)
         self._cancellation = Cancellation(runner.recorder.status if runner.recorder else None)
         self._watcher = Watcher.with_own_listener(watch_options(runner.settings), self._cancellation)
         self._last_child: Process | None = None
@@ -79,7 +83,7 @@ class Isolator:
         returncode, pid = self._run_child(proceed, arguments, isolation, attempts_done)
         events = journal.read_events(board.path("journal"))
         death = None
-        if returncode or not board.status.finished or board.tail("sighting", 1):
+        if returncode or not board.status.finished or board.has_sighting:
             death = self._conclude(item, pid, returncode, events, isolation)
         if death:
             self._replay(item, events)
@@ -97,7 +101,7 @@ class Isolator:
                 raise KeyboardInterrupt(reason)
             setattr(item.session, how, reason)
         if last is None and not self._cancellation.signal:
-            self._refuse(item, nextitem, _why_not_run(events))
+            self._refuse(item, nextitem, _why_not_run(board, events))
         return None
 
     def _run_child(
@@ -107,7 +111,7 @@ class Isolator:
         board.clear(also=("journal",))
         order = Order(
             "isolate",
-            board.folder,
+            board.address,
             self._watcher.contact,
             wait_for_gdb=runner.settings.gdb_mode == "attach",
             run_folder=runner.recorder.order.run_folder if runner.recorder else None,
@@ -115,13 +119,14 @@ class Isolator:
             nodeids=(item.nodeid,),
             isolation=isolation,
             attempts_done=attempts_done,
-            # Made here, or each child would make its own and remove those of the others.
-            basetemp=private.basetemp(self._config),
+            basetemp=self._basetemp,
             pinned_options=pinned_options(self._config),
         )
         forks = isolation.start == "fork" or (isolation.start == "auto" and not isolation.env and not fork_hazard())
         if runner.recorder:
-            runner.recorder.status.interactive = runner.settings.gdb_mode == "prompt" or self._config.option.usepdb
+            runner.recorder.status.interactive = runner.settings.gdb_mode == "prompt" or self._config.getoption(
+                "usepdb", False
+            )
         with self._cancellation.listening():
             process = self._fork() if forks else self._spawn(order, isolation)
             if process:
@@ -130,6 +135,7 @@ class Isolator:
                 returncode = self._watcher.watch(process, board)
         if process is None:
             self._watcher.disown()
+            board.close()
             run_in_forked_child(runner, order, board, proceed, arguments)
         runner.adapters.after_child()
         if not forks:
@@ -141,9 +147,7 @@ class Isolator:
 
         self._runner.adapters.before_fork()
         process = fork()
-        if process is None:
-            gc.freeze()  # A collection would copy every page of the parent's heap.
-        else:
+        if process:
             self._board.status.forked_from_threads = has_own_threads()
         return process
 
@@ -214,12 +218,19 @@ class Isolator:
         fail_in_setup(item, nextitem, message)
 
     def _close(self) -> None:
+        if os.getpid() != self._pid:
+            return
         self.reap()
         self._watcher.close()
+        self._board.close()
         shutil.rmtree(self._board.folder, ignore_errors=True)
 
 
-def _why_not_run(events: list[Event]) -> str:
+def _why_not_run(board: Board, events: list[Event]) -> str:
+    if reason := journal.why_incomplete(board):
+        return f"The outcome of this isolated test is unknown: its {reason}."
+    if any(event[0] == journal.BEGIN for event in events):
+        return "This isolated test began, and its process ended without a report."
     errors = [str(field_of(event[1], "longrepr")) for event in events if event[0] == journal.COLLECTED]
     hint = "Its id must be the same in each process, and its conftest must load there."
     return "\n".join(["The new interpreter did not run this isolated test.", *(errors or [hint])])

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import multiprocessing.process
-import os
 import sys
+import threading
 import traceback
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
 from ..capture.board import Board
+from ..capture.stdlib import atexit, open, os
 from . import journal, private
 from .forking import flush_streams
 from .marker import Isolation
@@ -27,46 +27,67 @@ __tracebackhide__ = True
 
 # These would fork the test a second time.
 FORKING_PLUGINS = ("pytest_forked", "pytest_isolate.")
+_THREAD_SECONDS = 2
 
 
 def run_in_forked_child(
     runner: Runner, order: Order, board: Board, proceed: Proceed, arguments: dict[str, Any]
 ) -> NoReturn:
-    exit_status = 1
     try:
         recorder = runner.follow(order, board)
         recorder.keep_output()
         recorder.keep_log_records()
         runner.adapters.after_fork()
-        private.disown_fixtures(arguments["item"])
-        atexit._clear()
+        # Freeing what the parent owns would run its finalizers here, so this frame keeps it until the end.
+        inherited = [private.disown_fixtures(arguments["item"]), multiprocessing.process._children]  # type: ignore[attr-defined]  # noqa: F841
         multiprocessing.process._children = set()  # type: ignore[attr-defined]
+        # Exit handlers run last to first, so the parent's are never reached.
+        atexit.register(_leave, recorder)
         arguments["nextitem"] = None
         with contextlib.suppress(pytest.exit.Exception, KeyboardInterrupt):
             run_here(recorder, proceed, arguments)
-        # Only what the test itself has started or registered.
         for process in multiprocessing.active_children():
             if process.daemon:
                 process.terminate()
-        _run_exit_handlers()
-        flush_streams()
-        recorder.arming.wait_if_dying()
-        recorder.status.finished = recorder.status.exits_with_status = True
-        exit_status = 0
-        if not order.wait_for_gdb:
-            recorder.arming.take_leave()
+        wait_for_threads()
+        # multiprocessing's handler would wait for ever for a pool that the test has left open for the next one.
+        if util := sys.modules.get("multiprocessing.util"):
+            atexit.unregister(util._exit_function)
+        atexit._run_exitfuncs()
+        _leave(recorder)
     except BaseException:
         with contextlib.suppress(BaseException), open(board.path("stderr"), "a") as stderr:
             traceback.print_exc(file=stderr)
     finally:
-        os._exit(exit_status)
+        os._exit(1)
 
 
-def _run_exit_handlers() -> None:
-    # multiprocessing's handler would wait for ever for a pool that the test has left open for the next one.
-    if util := sys.modules.get("multiprocessing.util"):
-        atexit.unregister(util._exit_function)
-    atexit._run_exitfuncs()
+def _leave(recorder: Recorder) -> None:
+    flush_streams()
+    recorder.arming.wait_if_dying()
+    recorder.status.finished = recorder.status.exits_with_status = True
+    if not recorder.order.wait_for_gdb:
+        recorder.arming.take_leave()
+    os._exit(0)
+
+
+def wait_for_threads() -> bool:
+    """As Python does before it exits, but not for ever: a later test may be meant to stop them. True if they end."""
+    current = threading.current_thread()
+    threads = [thread for thread in threading.enumerate() if not thread.daemon and thread is not current]
+    if not threads:
+        return True
+
+    def wind_up() -> None:
+        for stop_executors in reversed(threading._threading_atexits):  # type: ignore[attr-defined]
+            stop_executors()
+        for thread in threads:
+            thread.join()
+
+    waiter = threading.Thread(target=wind_up, daemon=True)
+    waiter.start()
+    waiter.join(_THREAD_SECONDS)
+    return not waiter.is_alive()
 
 
 def run_here(recorder: Recorder, proceed: Proceed, arguments: dict[str, Any]) -> bool:
@@ -118,7 +139,7 @@ def _where(error: BaseException) -> str:
 def _limit_resources(isolation: Isolation) -> None:
     if sys.platform == "win32" or not (isolation.mem_limit or isolation.cpu_limit):
         return
-    import resource
+    from ..capture.stdlib import resource
 
     # A new interpreter's start-up is not the test's time.
     cpu = isolation.cpu_limit and isolation.cpu_limit + int(sum(resource.getrusage(resource.RUSAGE_SELF)[:2]))

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import atexit
-import os
-import pickle
 import sys
 from typing import Any
 
 import pytest
 
-from ..capture.board import COLLECT, EXIT, LONGEST_NODEID
+from ..capture.board import COLLECT, EXIT, LONGEST_NODEID, SESSION, Status
+from ..capture.programs import on_exec
+from ..capture.stdlib import atexit, open, os
 from . import journal, private
 from .adapters.junit import drop_unfinished_cases
-from .adapters.randomly import pinned_options
 from .invocation import invocation_of
+from .options import pinned_options
 from .packing import pack_report
 from .private import Proceed
 from .recorder import Recorder
@@ -25,10 +24,10 @@ __tracebackhide__ = True
 class Lifecycle:
     def __init__(self, config: pytest.Config, recorder: Recorder) -> None:
         self._config, self._recorder = config, recorder
-        self._status = recorder.status
         self._pid = os.getpid()
         recorder.set_limit(recorder.timeout)
         config.add_cleanup(self._finish)
+        self._stop_noting_exec = on_exec(self._note_exec)
         private.intercept(
             config,
             {
@@ -42,6 +41,16 @@ class Lifecycle:
             },
         )
 
+    @property
+    def _status(self) -> Status:
+        return self._recorder.status
+
+    def _note_exec(self, replaced: bool) -> None:
+        """A conftest may start pytest again in its own place. A test that does so has ended the run."""
+        order = self._recorder.order
+        if order.role == "guard" and order.restarted_from is None and self._status.phase < SESSION:
+            self._status.replaced = replaced
+
     def _main(self, proceed: Proceed, _: object) -> Any:
         exit_status = proceed()
         if isinstance(exit_status, int) and os.getpid() == self._pid:
@@ -53,10 +62,10 @@ class Lifecycle:
         recorder = self._recorder
         recorder.arming.reclaim()
         recorder.keep_log_records()
+        private.allow_folders_of_others(self._config)
         private.on_basetemp_made(self._config, lambda path: recorder.journal.add(journal.BASETEMP, path))
         recorder.journal.add(journal.PINNED, pinned_options(self._config))
-        with open(recorder.board.path("invocation"), "wb") as file:
-            pickle.dump(invocation_of(self._config), file)
+        recorder.journal.add(journal.INVOCATION, invocation_of(self._config))
         result = proceed()
         self._enter(COLLECT, b"", 0)
         return result
@@ -84,6 +93,8 @@ class Lifecycle:
         recorder = self._recorder
         if recorder.order.role == "guard" and recorder.order.restarted_from is None:
             recorder.journal.add(journal.ORDER, [item.nodeid for item in arguments["session"].items])
+        self._stop_noting_exec()
+        self._enter(SESSION, b"", 0)
         recorder.arming.catch_exit()
         return proceed()
 
@@ -131,5 +142,5 @@ class Lifecycle:
                 pass
 
     def _enter(self, phase: int, nodeid: bytes, limit: float) -> None:
-        self._status.phase, self._status.nodeid = phase, nodeid
+        self._status.phase, self._status.nodeid, self._status.others_output = phase, nodeid, 0
         self._recorder.set_limit(limit)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import math
 import re
-import signal
 import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pytest
 
 from ..capture import CAN_HOLD
+from ..capture.stdlib import signal
 
 if TYPE_CHECKING:
     from ..model import Crash

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from ..capture.board import BoardAddress
     from ..capture.hold import Contact
     from .marker import Isolation
 
@@ -15,8 +16,7 @@ PLUGIN_NAME = "nativecrash-order"
 class Order(NamedTuple):
     #: "guard": the whole run. "worker": one of xdist's. "isolate": one test. "trial": an experiment.
     role: str
-    #: The folder of its board.
-    board: str
+    board: BoardAddress
     contact: Contact | None
     wait_for_gdb: bool = False
     #: False when a caller of `pytest.main()` goes on afterwards.

@@ -15,14 +15,14 @@ _KEPT_LINES = 20
 _WIDEST = 300
 
 
-def printed_lines(board: Board, sighting: Sighting) -> list[str]:
-    """Where to look for last words, the likeliest place last."""
-    sources = [board.tail("stdout", _KEPT_BYTES), board.tail("stderr", SCANNED_BYTES), sighting.diverted]
-    return b"\n".join(sources).decode("utf-8", "replace").split("\n") + dump_of(board, sighting)
+def printed_lines(board: Board, sighting: Sighting, start: int = 0) -> list[str]:
+    """Where to look for last words, the likeliest place last. Before `start`, stderr may be another process's."""
+    sources = [board.tail("stdout", _KEPT_BYTES), board.tail("stderr", SCANNED_BYTES, start), sighting.diverted]
+    return b"\n".join(sources).decode("utf-8", "replace").split("\n")
 
 
-def last_errors(board: Board, sighting: Sighting) -> str:
-    return (sighting.diverted or board.tail("stderr", _KEPT_BYTES)).decode("utf-8", "replace")
+def last_errors(board: Board, sighting: Sighting, start: int) -> str:
+    return (sighting.diverted or board.tail("stderr", _KEPT_BYTES, start)).decode("utf-8", "replace")
 
 
 def dump_of(board: Board, sighting: Sighting) -> list[str]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import pickle
 import warnings
 from typing import Any, NamedTuple
 
 import pytest
 
+from ..capture.stdlib import pickle
 from . import private
 
 _SCALARS = (str, int, float, bool, bytes, type(None))

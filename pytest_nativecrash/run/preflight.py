@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import shutil
-
 import pytest
 
 from ..capture import CAN_HOLD
+from ..capture.board import Board
 from ..capture.options import WatchOptions
+from ..capture.stdlib import open, os, shutil, tempfile
 from ..settings import SETTINGS, Settings
 
 
@@ -40,6 +39,18 @@ def check_settings(config: pytest.Config) -> None:
 def junit_path(config: pytest.Config) -> str | None:
     path = getattr(config.known_args_namespace, "xmlpath", None)
     return str(config.invocation_params.dir / os.path.expanduser(os.path.expandvars(path))) if path else None
+
+
+def new_board(parent: str | None = None) -> Board:
+    """In a folder of its own under `parent`, or else under the temporary folder."""
+    try:
+        if parent:
+            os.makedirs(parent, mode=0o700, exist_ok=True)
+        return Board.create(os.path.realpath(tempfile.mkdtemp(prefix="pytest-nativecrash-", dir=parent)))
+    except OSError as error:
+        raise pytest.UsageError(
+            f"pytest-nativecrash cannot write to the temporary folder; set TMPDIR: {error}"
+        ) from None
 
 
 def watch_options(settings: Settings) -> WatchOptions:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
-import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from types import FrameType
 from typing import Any, TextIO
 
 import pytest
+
+from ..capture.stdlib import open, os, time
 
 __tracebackhide__ = True
 
@@ -62,11 +62,6 @@ def run_protocol_plainly(item: pytest.Item, nextitem: pytest.Item | None) -> Non
 # Start-up
 
 
-def do_not_rewrite_us(pluginmanager: pytest.PytestPluginManager) -> None:
-    """Assertion rewriting ignores installed bytecode, which would slow down every lazy import of ours."""
-    getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("pytest_nativecrash")
-
-
 def _callers_of_prepareconfig() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_code.co_name != "_prepareconfig":
@@ -107,14 +102,21 @@ def has_anything_set_up(session: pytest.Session) -> bool:
     return bool(session._setupstate.stack)
 
 
-def disown_fixtures(item: pytest.Item) -> None:
-    """In a forked child: what the parent has set up stays usable, and stays the parent's to tear down."""
-    for finalizers, _ in item.session._setupstate.stack.values():
-        finalizers.clear()
+def disown_fixtures(item: pytest.Item) -> list[object]:
+    """In a forked child: what the parent has set up stays usable, and stays the parent's to tear down.
+
+    Returns what must be kept alive: a generator that is freed runs its `finally`.
+    """
+    kept: list[object] = []
+    lists = [finalizers for finalizers, _ in item.session._setupstate.stack.values()]
     # A parametrized fixture is also torn down when its parameter changes.
     for definitions in getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).values():
-        for definition in definitions:
-            definition._finalizers.clear()
+        lists += [definition._finalizers for definition in definitions]
+        kept += [definition.cached_result for definition in definitions]
+    for finalizers in lists:
+        kept += finalizers
+        finalizers.clear()
+    return kept
 
 
 def evaluate_xfail(item: pytest.Item) -> None:
@@ -160,10 +162,33 @@ def on_basetemp_made(config: pytest.Config, note: Callable[[str], None]) -> None
         factory.getbasetemp = first_use
 
 
+def allow_folders_of_others(config: pytest.Config) -> None:
+    """A session fixture runs again in each process, and may ask for an unnumbered folder that it made in another."""
+    factory: Any = getattr(config, "_tmp_path_factory", None)
+    if factory is None or "mktemp" in vars(factory):
+        return
+    make = factory.mktemp
+    made_here: set[str] = set()
+
+    def mktemp(basename: str, numbered: bool = True) -> Any:
+        if numbered or basename in made_here:
+            return make(basename, numbered)
+        made_here.add(basename)
+        try:
+            return make(basename, False)
+        except FileExistsError:
+            path = make("again") / basename
+            path.mkdir(mode=0o700)
+            return path
+
+    factory.mktemp = mktemp
+
+
 def adopt_basetemp(config: pytest.Config, path: str, unlock: bool) -> None:
     from pathlib import Path
 
     if factory := getattr(config, "_tmp_path_factory", None):
+        os.makedirs(path, mode=0o700, exist_ok=True)
         factory._basetemp = Path(path)
         if unlock:  # The lock of a dead process would keep pytest from ever removing the folder.
             config.add_cleanup(partial(Path(path, ".lock").unlink, missing_ok=True))
@@ -231,7 +256,7 @@ def copy_log_records(config: pytest.Config, copy: Callable[[str], None]) -> None
 
 def append_to_log_file(config: pytest.Config, path: str) -> None:
     if plugin := config.pluginmanager.get_plugin("logging-plugin"):
-        plugin.log_file_handler.setStream(open(path, "a", encoding="utf-8")).close()  # noqa: SIM115
+        plugin.log_file_handler.setStream(open(path, "a", encoding="utf-8")).close()
 
 
 def seek_to_end_of_log_file(config: pytest.Config) -> None:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import time
 from collections.abc import Iterator
 from typing import Any
 
 import pytest
 
 from ..capture.arming import Arming, arm
-from ..capture.board import CALL, LONGEST_NODEID, SETUP, TEARDOWN, Board
+from ..capture.board import CALL, LONGEST_NODEID, SETUP, TEARDOWN, Board, Status
 from ..capture.descriptor import Descriptor
+from ..capture.programs import on_subprocess_end
+from ..capture.stdlib import os, time
 from . import journal, private
 from .adapters import Adapters
 from .order import Order
@@ -37,6 +37,9 @@ class Recorder:
         self._paused = self._after_subtest = False
         self.follow(order, board)
         Recorder.is_running = True
+        on_subprocess_end(self._note_others_output)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._leave_board_to_parent)
         private.intercept(
             config,
             {
@@ -55,7 +58,7 @@ class Recorder:
         self.order = order
         self.board = board or Board(order.board)
         self.status = self.board.status
-        self.journal = journal.Journal(self.board.path("journal"))
+        self.journal = journal.Journal(self.board)
         #: Where the events of this process begin.
         self.journal_start = os.fstat(self.journal.file.number).st_size
         self.arming: Arming = arm(self.board, order.contact, join=order.wait_for_gdb or order.role == "worker")
@@ -66,6 +69,13 @@ class Recorder:
             private.intercept(
                 self._config, dict.fromkeys(("pytest_runtest_logstart", "pytest_runtest_logfinish"), _skip)
             )
+
+    def _leave_board_to_parent(self) -> None:
+        self.status = Status()
+
+    def _note_others_output(self) -> None:
+        if Recorder.is_running:
+            self.status.others_output = self.board.size("stderr")
 
     def keep_output(self) -> None:
         flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
@@ -79,9 +89,10 @@ class Recorder:
             self.journal.file.reopen()
             self.arming.check()
         if self._log_copy:
+            if self.board.size("log"):
+                os.truncate(self.board.path("log"), 0)
             self._log_copy.close()
             self._log_copy = None
-            os.truncate(self.board.path("log"), 0)
         nodeid = item.nodeid
         if resumed:
             self.journal.add(journal.RESUME)
@@ -121,17 +132,18 @@ class Recorder:
         status = self.status
         status.phase, status.logged, status.reenacting = SETUP, 0, False
         status.attempt += 1
+        status.others_output = 0
         self._unlogged.clear()
         return proceed()
 
     def _call(self, proceed: Proceed, _: object) -> Any:
-        self.status.phase = CALL
+        self.status.phase, self.status.others_output = CALL, 0
         return proceed()
 
     def _teardown(self, proceed: Proceed, _: object) -> Any:
         for report in self._unlogged.values():
             self.journal.add(journal.MADE, pack_report(self._config, report))
-        self.status.phase = TEARDOWN
+        self.status.phase, self.status.others_output = TEARDOWN, 0
         return proceed()
 
     def _log_report(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
@@ -160,8 +172,8 @@ class Recorder:
         return proceed() if self._reports_itself else []
 
     def _copy_log_record(self, text: str) -> None:
-        self._log_copy = self._log_copy or Descriptor.appending_to(self.board.path("log"))
         with contextlib.suppress(OSError):
+            self._log_copy = self._log_copy or self.board.appender("log")
             self._log_copy.write(text.encode("utf-8", "replace") + b"\n")
 
     def _enter_pdb(self, proceed: Proceed, _: object) -> Any:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ..capture.stdlib import os
 from ..settings import SETTINGS
 
 if TYPE_CHECKING:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import gc
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ..capture.stdlib import gc
 from . import journal, private
 from .death import Death
 from .failure import (
+    NOT_RUN,
     STAND_IN,
     attach,
     closed,
+    ended_early,
     error_report,
     fail_session_if_due,
     log_reports,
@@ -26,7 +28,7 @@ from .order import Order
 from .packing import unpack_report
 from .private import Proceed
 from .replay import replay
-from .second_process import continue_run, without_xdist
+from .second_process import continue_run, override
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -48,7 +50,7 @@ class Resumption:
         self._due: Death | None = None
         continue_run(config, self._history.basetemp, self._history.pinned_options, takes_over=True)
         if order.stop_reason:
-            without_xdist(config)
+            override(config, "alone")
         private.intercept(
             config,
             {
@@ -98,7 +100,7 @@ class Resumption:
         if not reason:
             return proceed()
         self._catch_up(session, can_run=False)
-        left = len(self._history.order or ()) - len(self._history.begun)
+        left = self._history.tests_left
         if self._order.cancelled or left > 0:
             raise session.Interrupted(reason + (f"; tests not run: {left}" if left > 0 else ""))
         return True
@@ -122,6 +124,8 @@ class Resumption:
         by_key = dict(zip(_with_occurrence(nodeids), items, strict=True))
         begun = _with_occurrence(history.begun)
         self._done = {by_key[key] for key in begun if key in by_key}
+        if history.order is not None and nodeids != history.order:
+            self._done.update(_renamed_and_done(items, history.order, history.begun))
         dead_item = by_key.get(begun[-1]) if history.pending and begun and can_run else None
         if history.pending and dead_item:
             # At once: a replayed failure may have asked the session to stop.
@@ -134,8 +138,11 @@ class Resumption:
             log_reports(config, stand_in_reports(config, history.pending))
         for death in history.other_deaths:
             report_stray_death(config, death)
-        if not self._order.stop_reason:
+        if can_run:
             self._report_lost(_lost(history.order or [], nodeids, history.begun))
+        elif history.tests_left > 0 and (history.begun or history.other_deaths) and not self._order.cancelled:
+            reason = self._order.stop_reason or "pytest did not get to the tests again after a crash"
+            log_reports(config, closed(error_report(NOT_RUN, "setup", ended_early(reason, history.tests_left))))
 
     def _replay(self, items: dict[str, pytest.Item]) -> None:
         collecting = gc.isenabled()
@@ -162,12 +169,32 @@ class Resumption:
 
     def _report_lost(self, nodeids: list[str]) -> None:
         if nodeids:
-            lines = [f"After a crash, these tests were no longer collected, so they did not run ({len(nodeids)}):"]
+            lines = [f"After a crash, these ids were no longer collected, so they did not run ({len(nodeids)}):"]
             lines += [f"  {nodeid}" for nodeid in nodeids[:_NAMES_SHOWN]]
             lines.append("Test ids must be the same in each process: no times, addresses or random values.")
             report = error_report(STAND_IN.format("collection-changed"), "setup", "\n".join(lines))
             with self._recorder.paused():  # Each child finds this out anew.
                 log_reports(self._config, closed(report))
+
+
+def _renamed_and_done(items: list[pytest.Item], first_collected: list[str], begun: list[str]) -> list[pytest.Item]:
+    """Of the tests with a new id, each function runs only as many as it has lost. Or a crash would never end."""
+    now, first = {item.nodeid for item in items}, set(first_collected)
+    vanished = Counter(_function(nodeid) for nodeid in first_collected if nodeid not in now)
+    ran = Counter(_function(nodeid) for nodeid in begun if nodeid not in now)
+    seen: Counter[str] = Counter()
+    done = []
+    for item in items:
+        if item.nodeid not in first:
+            function = _function(item.nodeid)
+            seen[function] += 1
+            if not ran[function] < seen[function] <= vanished[function]:
+                done.append(item)
+    return done
+
+
+def _function(nodeid: str) -> str:
+    return nodeid.partition("[")[0]
 
 
 def _lost(first_collected: list[str], now_collected: list[str], begun: list[str]) -> list[str]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import time
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pytest
 
+from ..capture.stdlib import os, time
 from ..settings import SETTINGS
 from . import private
 from .adapters import Adapters
@@ -42,7 +42,7 @@ class Runner:
         self.config = config
         self.settings = config.stash[SETTINGS]
         self.adapters = Adapters(config)
-        self.has_isolated_tests = self.settings.isolate_all
+        self._pid = os.getpid()
         self.recorder: Recorder | None = None
         self.past: Past | None = None
         self._isolator: Isolator | None = None
@@ -64,6 +64,7 @@ class Runner:
         """Makes this process a watched one."""
         from .recorder import Recorder
 
+        self._pid = os.getpid()
         if self.recorder:
             self.recorder.follow(order, board)
         else:
@@ -72,7 +73,17 @@ class Runner:
             self.recorder = Recorder(self.config, order, timeout, self.adapters, board)
         return self.recorder
 
+    def prepare_isolation(self) -> None:
+        """Before the first test: under a fake file system, imports get fake modules and are undone afterwards."""
+        from .isolate import Isolator
+
+        if not (self._isolator or (self.recorder and self.recorder.order.nodeids)):
+            private.allow_folders_of_others(self.config)
+            self._isolator = Isolator(self)
+
     def _protocol(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
+        if os.getpid() != self._pid:  # A test's own fork has run on into pytest.
+            return proceed()
         item, recorder = arguments["item"], self.recorder
         if recorder and recorder.order.nodeids:
             from .isolated import run_here
@@ -83,14 +94,14 @@ class Runner:
             if self.past.is_done(item):
                 return True
             death = self.past.take_death(item)
-        isolated = self.has_isolated_tests and bool(self.settings.isolate_all or item.get_closest_marker("isolate"))
+        isolated = self._isolator is not None and bool(self.settings.isolate_all or item.get_closest_marker("isolate"))
         if self._isolator and not isolated:
             self._isolator.reap()
         if recorder:
             recorder.begin(item, resumed=death is not None, runs_here=not isolated)
         try:
-            if isolated:
-                self._isolate(proceed, arguments, death)
+            if self._isolator and isolated:
+                self._isolator.run(proceed, arguments, death)
             elif death and recorder:
                 from .reenact import Reenactment
 
@@ -107,13 +118,6 @@ class Runner:
             if recorder:
                 recorder.end()
         return True
-
-    def _isolate(self, proceed: Proceed, arguments: dict[str, Any], death: Death | None) -> None:
-        if self._isolator is None:
-            from .isolate import Isolator
-
-            self._isolator = Isolator(self)
-        self._isolator.run(proceed, arguments, death)
 
     def _make_report(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
         report, recorder = proceed(), self.recorder
@@ -158,13 +162,14 @@ class Runner:
         return []
 
     def _subprocess_crashes(self, recorder: Recorder, report: pytest.TestReport) -> list[Crash]:
+        from ..capture.sighting import take_subprocess_sightings
         from .death import subprocess_crashes
         from .output import SCANNED_BYTES
 
         while recorder.status.inspecting:
             time.sleep(0.005)
         output = report.capstderr[-SCANNED_BYTES:].split("\n")
-        return subprocess_crashes(recorder.board, self.invocation, output)
+        return subprocess_crashes(recorder.board, take_subprocess_sightings(recorder.board), self.invocation, output)
 
 
 _RUNNER = pytest.StashKey[Runner]()

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from typing import Any
 
 import pytest
 
 from . import private
+from .options import values_for
 from .private import Proceed
 
 
-def override(config: pytest.Config, **values: object) -> None:
-    """Sets those of the options that exist, before and after the command line is parsed for good."""
+def override(config: pytest.Config, *roles: str, **values: object) -> None:
+    """Sets the options of those roles and `values`, before and after the command line is parsed for good."""
 
     def apply(namespace: object) -> None:
-        vars(namespace).update({name: value for name, value in values.items() if hasattr(namespace, name)})
+        wanted = {**values_for(config, *roles), **values}
+        vars(namespace).update({name: value for name, value in wanted.items() if hasattr(namespace, name)})
 
     def main(proceed: Proceed, _: object) -> Any:
         apply(config.option)
@@ -24,10 +25,6 @@ def override(config: pytest.Config, **values: object) -> None:
 
     apply(config.known_args_namespace)
     private.intercept(config, {"pytest_cmdline_main": main})
-
-
-def without_xdist(config: pytest.Config) -> None:
-    override(config, numprocesses=0, dist="no", distload=False, tx=[])
 
 
 def continue_run(
@@ -40,7 +37,7 @@ def continue_run(
     log_file = None
     if config.pluginmanager.has_plugin("logging"):
         log_file = getattr(config.known_args_namespace, "log_file", None) or config.getini("log_file")
-    override(config, cov_append=True, cacheclear=False, log_file=os.devnull, **dict(pinned_options))
+    override(config, "continuing", **dict(pinned_options))
 
     def start_session(proceed: Proceed, _: object) -> Any:
         if basetemp:

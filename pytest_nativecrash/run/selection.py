@@ -2,46 +2,28 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING, Any
 
+from ..capture.stdlib import os
 from . import private
 from .adapters import coverage, syrupy
 from .mute import Mute
 from .order import Order
 from .private import Proceed
 from .results import results_of
-from .second_process import continue_run, override, without_xdist
+from .second_process import continue_run, override
 
 if TYPE_CHECKING:
     from .runner import Runner
-
-# Destinations of options, pytest's and other plugins', that write a report or pick tests from the cache.
-_SWITCHED_OFF: dict[str, object] = {
-    **dict.fromkeys(("xmlpath", "htmlpath", "report_log", "allure_report_dir", "pastebin", "debug"), None),
-    **dict.fromkeys(("json_report", "lf", "failedfirst", "newfirst", "pyargs", "cacheclear"), False),
-    **dict.fromkeys(("stepwise", "stepwise_skip", "stepwise_reset"), False),
-    "continue_on_collection_errors": True,
-    "maxfail": 0,
-}
-_OFF_IN_TRIALS: dict[str, object] = {
-    **dict.fromkeys(("update_snapshots", "update_new_snapshots_only", "usepdb", "trace"), False),
-    "cov_source": [],
-    "log_file": os.devnull,
-    "capture": "fd",
-    "reruns": 0,
-    "timeout": 0,  # pytest-timeout's; valgrind would always run into it
-}
 
 
 def run_selection(runner: Runner, order: Order) -> None:
     config = runner.config
     results_of(config).publishes = False
-    without_xdist(config)
-    override(config, **_SWITCHED_OFF)
+    override(config, "alone", "selected")
     if order.role == "trial":
-        scratch = os.path.join(order.board, "scratch")
-        override(config, **_OFF_IN_TRIALS, **dict(order.pinned_options), basetemp=scratch)
+        scratch = os.path.join(order.board.folder, "scratch")
+        override(config, "trial", **dict(order.pinned_options), basetemp=scratch)
         private.override_ini(config, "cache_dir", scratch + "-cache")
     else:
         continue_run(config, order.basetemp, order.pinned_options, takes_over=False)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import os
-import pickle
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 import pytest
 
+from ..capture.board import Board
+from ..capture.stdlib import atexit, open, os, pickle, subprocess
 from . import private
+from .forking import flush_streams
+from .isolated import wait_for_threads
 from .order import PLUGIN_NAME, Order
 
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -36,7 +37,7 @@ def spawn(
     """`launcher` is a program to run the interpreter under. With `output`, the child has no terminal."""
     parameters = config.invocation_params
     plugins = [plugin for plugin in parameters.plugins or () if isinstance(plugin, str)]
-    path = os.path.join(order.board, "order")
+    path = Board(order.board).path("order")
     with open(path, "wb") as file:
         search_path = [os.path.join(parameters.dir, entry) for entry in sys.path if isinstance(entry, str)]
         pickle.dump((list(dict.fromkeys([*search_path, _PACKAGE_PARENT])), sys.argv), file)
@@ -65,4 +66,9 @@ def main(order: Order, args: list[str], plugins: list[Any]) -> int:
     import pytest_nativecrash
 
     # A run that has this plugin from its conftest would load it too late for the child.
-    return pytest.main(args, [*plugins, _Courier(order), pytest_nativecrash])
+    exit_status = pytest.main(args, [*plugins, _Courier(order), pytest_nativecrash])
+    if order.role != "guard" and not wait_for_threads():
+        atexit._run_exitfuncs()
+        flush_streams()
+        os._exit(exit_status)
+    return exit_status

@@ -42,8 +42,7 @@ def start(config: pytest.Config, args: list[str]) -> Recorder | None:
         from .adapters.xdist_worker import WorkerPast
         from .second_process import override
 
-        # pytest-cov would have each replacement worker erase what the others have saved.
-        override(config, cov_append=True)
+        override(config, "worker")
         runner.past = WorkerPast(config, order, workerinput or {})
     elif order.role != "guard":
         from .selection import run_selection

@@ -93,9 +93,12 @@ def write_summary(reporter: Any, gathered: Gathered, warned: Sequence[Crash]) ->
             reporter.write_sep("_", crash.nodeid or "shutdown", yellow=True)
             for line in text.render(crash, config.get_verbosity() >= 2, str(config.invocation_params.dir)):
                 reporter.write_line(line.text, **_MARKUP.get(line.style, {}))
-    # Death tests and xfailed tests were meant to crash.
     listed = [crash for report, crashes in gathered if not (report.passed or report.skipped) for crash in crashes]
-    if (listed or unseen) and not reporter.no_summary:
+    # A death test names the crash that it expects. An xfail mark may be meant for something else.
+    excused = [crash for report, crashes in gathered if report.skipped for crash in crashes]
+    if (listed or unseen or excused) and not reporter.no_summary:
         reporter.write_sep("=", "native crashes", red=bool(listed), yellow=not listed)
-        for row in summary.table(listed + unseen):
+        for row in summary.table(listed + unseen + excused):
             reporter.write_line(row)
+        if excused:
+            reporter.write_line(f"An xfail mark covers {len(excused)} of these; --runxfail shows their reports.")

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -85,6 +86,20 @@ KEPT int overrun(int count) {
   return cells[0];
 }
 
+// Its worker starts with the first job, and does not exist in a forked child.
+KEPT int render_in_pool() {
+  static sem_t job, result;
+  static std::once_flag started;
+  std::call_once(started, [] {
+    sem_init(&job, 0, 0);
+    sem_init(&result, 0, 0);
+    std::thread([] { while (true) if (!sem_wait(&job)) sem_post(&result); }).detach();
+  });
+  sem_post(&job);
+  while (sem_wait(&result)) {}
+  return 1;
+}
+
 Pixel background;
 Pixel* current = &background;
 sigjmp_buf probe_failed;
@@ -127,6 +142,7 @@ int empty_mapping() { return 1 + paint::first_byte_of_empty_file(); }
 int exits(int status) { paint::leave(status); return 1; }
 int exits_at_once() { paint::leave_at_once(); return 1; }
 int deadlock() { paint::lock_palette_twice(); return 1; }
+int uses_pool() { return 1 + paint::render_in_pool(); }
 int overruns() { return 1 + paint::overrun(4); }
 int forget_current() { paint::current = nullptr; return 1; }
 int read_current() { return 1 + paint::blue_of(paint::current); }

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 from typing import Any
 
 import pytest
+
+from ...capture.stdlib import os
 
 
 def _current() -> Any:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import queue
-import time
 from typing import TYPE_CHECKING, Any, cast
 
 import pytest
 
 from ...capture.board import Board
+from ...capture.stdlib import time
 from ...settings import SETTINGS
 from .. import journal, private
+from ..packing import phase_of
+from ..preflight import new_board
 from ..private import Proceed
 from ..results import results_of
 from . import coverage, syrupy
-from .xdist_worker import COLLECTION_LANE, KEY, Noticeboard, board_folder
+from .xdist_worker import COLLECTION_LANE, KEY, Noticeboard
 
 if TYPE_CHECKING:
     from ..death import Death
@@ -40,6 +42,11 @@ class Controller:
         self._session = cast(Any, self._config.pluginmanager.get_plugin("dsession"))
         self._notices = Noticeboard(folder)
         self._nodes: dict[str, Any] = {}
+        self._boards: dict[Any, Board] = {}
+        #: What each worker has reported of its latest attempt at a test.
+        self._heard: dict[Any, list[pytest.TestReport]] = {}
+        self._with_outcome: set[str] = set()
+        self._collected = 0
         self._seen_out: set[Any] = set()
         #: Deaths that a worker is yet to report, by the dead worker's id.
         self._posted: dict[str, Death] = {}
@@ -59,11 +66,19 @@ class Controller:
         self._nodes[node.gateway.id] = node
         if _process_of(node) and self._runner.recorder:
             contact = self._runner.recorder.order.contact
+            board = self._boards[node] = new_board(self._folder)
             node.workerinput[KEY] = {
+                "board": tuple(board.address),
                 "folder": self._folder,
                 "contact": contact and tuple(contact),
                 "lane": self._lane(node),
             }
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
+        if not self._collected and self._runner.recorder:
+            self._collected = len(ids)
+            self._runner.recorder.journal.add(journal.ORDER, list(ids))
 
     @pytest.hookimpl(optionalhook=True, trylast=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
@@ -75,11 +90,17 @@ class Controller:
         self._seen_out.add(node)
         self._requeue.add(node)
         death = self._death_of(node)
+        finished = self._finished_test(node)
+        if finished:  # xdist may not know yet, and hand it out again.
+            self._notices.post(self._lane(node), finished, None, node.gateway.id)
         if death is None:
             self._report_unwatched(node)
+        elif death.in_test and death.crash.nodeid == finished:
+            self._fruitless_deaths = 0
+            self._report_stray(death)
         elif death.in_test and not self._board(node).status.reenacting and not self._board(node).status.idle:
             self._fruitless_deaths = 0
-            self._posted[node.gateway.id] = death
+            self._posted[node.gateway.id] = death = self._as_heard(node, death)
             self._notices.post(self._lane(node), death.crash.nodeid or "", death, node.gateway.id)
         elif death.crash.phase == "collect" and (nodeid := death.crash.nodeid):
             if self._notices.read(COLLECTION_LANE, nodeid) is None:
@@ -89,13 +110,31 @@ class Controller:
             self._count_fruitless_death()
         if self._config.option.dist == "each":
             self._keep_whole_share(node)
+        if node in self._boards:
+            self._boards.pop(node).close()
+
+    def _finished_test(self, node: Any) -> str | None:
+        heard = self._heard.get(node, [])
+        is_over = heard and heard[-1].when == "teardown" and all(str(one.outcome) != "rerun" for one in heard)
+        return heard[-1].nodeid if is_over else None
+
+    def _as_heard(self, node: Any, death: Death) -> Death:
+        """A worker notes a report as logged before it sends it."""
+        heard = {report.when for report in self._heard.get(node, []) if report.nodeid == death.crash.nodeid}
+        unsent = death.logged - heard
+        if not unsent:
+            return death
+        events = journal.read_events(self._board(node).path("journal"))
+        reports = [event[1] for event in events if event[0] == journal.REPORT and phase_of(event[1])]
+        made = [report for report in reports[-len(death.logged) :] if phase_of(report) in unsent]
+        return death._replace(logged=death.logged - unsent, made=(*death.made, *made))
 
     def _lane(self, node: Any) -> str:
         """With `--dist=each` every worker runs every test, and a death is for its own replacement to report."""
         return str(id(node.gateway.spec)) if self._config.option.dist == "each" else ""
 
     def _board(self, node: Any) -> Board:
-        return Board(board_folder(self._folder, node.gateway.id))
+        return self._boards[node]
 
     def _death_of(self, node: Any) -> Death | None:
         from ..death import conclude, end_dependants
@@ -187,6 +226,12 @@ class Controller:
 
     def _log_report(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
         report = arguments["report"]
+        if (node := getattr(report, "node", None)) and not private.is_subtest(report):
+            self._heard[node] = [*([] if report.when == "setup" else self._heard.get(node, [])), report]
+        has_outcome = report.when == "call" or not report.passed
+        if node and has_outcome and report.nodeid not in self._with_outcome and self._runner.recorder:
+            self._with_outcome.add(report.nodeid)
+            self._runner.recorder.journal.add(journal.BEGIN, report.nodeid, False)
         if worker_id := report.__dict__.pop("native_crash_worker", None):
             # JUnit XML keeps a testcase for each pair of test and node, and the dead node has opened this one.
             report.node, report.worker_id = self._nodes[worker_id], worker_id
@@ -215,6 +260,9 @@ class Controller:
                     self._report_stray(death)
         self._report_posted()
         fail_session_if_due(arguments["session"], arguments)
+        left = self._collected - len(self._with_outcome)
+        if self._seen_out and left > 0 and self._session.terminal:
+            self._session.terminal.write_line(f"pytest-nativecrash: tests not run: {left}", yellow=True)
         return proceed()
 
     def _await_last_report(self, node: Any) -> None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import os
-import pickle
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ...capture.board import BoardAddress
+from ...capture.stdlib import open, os, pickle
 from ...settings import SETTINGS
 from .. import private
 from ..order import Order
@@ -31,11 +31,7 @@ def worker_order(config: pytest.Config, workerinput: dict[str, Any]) -> Order | 
 
         contact = Contact(*contact)
     attach = config.stash[SETTINGS].gdb_mode == "attach"
-    return Order("worker", board_folder(folder, workerinput["workerid"]), contact, attach, run_folder=folder)
-
-
-def board_folder(run_folder: str, worker_id: str) -> str:
-    return os.path.join(run_folder, "worker-" + hashlib.sha256(worker_id.encode()).hexdigest()[:16])
+    return Order("worker", BoardAddress(*workerinput[KEY]["board"]), contact, attach, run_folder=folder)
 
 
 class Noticeboard:
@@ -43,18 +39,19 @@ class Noticeboard:
 
     def __init__(self, run_folder: str) -> None:
         self._folder = os.path.join(run_folder, "deaths")
-        os.makedirs(self._folder, exist_ok=True)
 
-    def post(self, lane: str, nodeid: str, death: Death, worker_id: str) -> None:
+    def post(self, lane: str, nodeid: str, death: Death | None, worker_id: str) -> None:
+        """Without a death, it says that the test has been reported in full."""
+        os.makedirs(self._folder, exist_ok=True)
         path = self._path(lane, nodeid)
         with open(path + ".new", "wb") as file:
             pickle.dump((death, worker_id), file)
         os.replace(path + ".new", path)
 
-    def read(self, lane: str, nodeid: str) -> tuple[Death, str] | None:
+    def read(self, lane: str, nodeid: str) -> tuple[Death | None, str] | None:
         try:
             with open(self._path(lane, nodeid), "rb") as file:
-                notice: tuple[Death, str] = pickle.load(file)
+                notice: tuple[Death | None, str] = pickle.load(file)
         except FileNotFoundError:
             return None
         return notice
@@ -75,17 +72,18 @@ class WorkerPast:
         self._notices = Noticeboard(order.run_folder or "")
         self._lane = workerinput[KEY]["lane"]
         self._dead_worker: str | None = None
+        self._notice: tuple[Death | None, str] | None = None
         private.intercept(config, {"pytest_runtest_logreport": self._log_report})
 
     def is_done(self, item: pytest.Item) -> bool:
-        return False
+        self._notice = self._notices.read(self._lane, item.nodeid)
+        if self._notice is None:
+            return False
+        self._notices.remove(self._lane, item.nodeid)
+        return self._notice[0] is None
 
     def take_death(self, item: pytest.Item) -> Death | None:
-        notice = self._notices.read(self._lane, item.nodeid)
-        if notice is None:
-            return None
-        self._notices.remove(self._lane, item.nodeid)
-        death, self._dead_worker = notice
+        death, self._dead_worker = self._notice or (None, None)
         return death
 
     def death_in_collection(self, nodeid: str) -> Death | None:
