@@ -78,6 +78,9 @@ SAVED_AS = {
     "BOM": LOG.encode("utf-8-sig"),
     "UTF-16": LOG.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 without BOM": LOG.encode("utf-16-le"),
+    "UTF-16, big-endian": LOG.encode("utf-16-be"),
+    "after one NUL": "\0" + LOG,
+    "after a hole of NULs": "\0" * 4000 + LOG,
     "Latin-1": ("Größe\n" + LOG).encode("latin-1"),
     "gzip of UTF-16": gzip.compress(LOG.encode("utf-16")),
     "Docker's JSON lines": "".join(json.dumps({"log": line}) + "\n" for line in LOG.splitlines(True)),
@@ -97,6 +100,7 @@ def test_log_as_people_save_it(crashes, form):
 BAD = {
     "a binary file": b"\x7fELF\x02\x01\x01" + bytes(99),
     "binary": bytes(range(256)),
+    "not a log": b"\x93\0\x94\0" + b"\x93\xe1" * 200,
     "unpack it first": b"PK\x03\x04 and so on",
     "cut short": gzip.compress(LOG.encode())[:-20],
     "version 2": '{"version": 2, "crashes": []}',

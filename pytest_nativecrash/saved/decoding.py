@@ -14,6 +14,8 @@ from typing import BinaryIO
 _CHUNK = 1 << 16
 _GZIP = b"\x1f\x8b"
 _ARCHIVES = (b"PK\x03\x04", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+# A log that was emptied under its writer, or taken from a serial line, starts with NULs.
+_PADDING = re.compile(rb"\A(?:\0+[^\0]|[^\0]?)\0+(?=[^\0]{4})")
 # Logs hold bells, backspaces and escapes; the other control characters are rare in text.
 _CONTROL = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 
@@ -31,17 +33,19 @@ def decoded(stream: BinaryIO) -> tuple[str, Iterator[str]]:
         start = source.read(_CHUNK)
     if start.startswith(_ARCHIVES):
         raise BadInput("an archive, and only gzip is read; unpack it first")
-    encoding = json.detect_encoding(start)
-    # Without a byte order mark, that is a guess from the first zero bytes, which binary files have too.
-    if encoding.endswith(("-le", "-be")) and start.count(0) < len(start) // 3:
-        encoding = "utf-8"
+    start = _PADDING.sub(lambda padded: padded[0].strip(b"\0"), start)
     rest = iter(lambda: source.read(_CHUNK), b"")
-    chunks = codecs.iterdecode(itertools.chain([start], rest), encoding, "replace")
+    chunks = codecs.iterdecode(itertools.chain([start], rest), json.detect_encoding(start), "replace")
     head = next(chunks, "")
-    if len(_CONTROL.findall(head)) > max(2, len(head) // 50):
+    if _is_binary(head):
         advice = "; for a core file, explain gdb's backtrace of it" if start.startswith(b"\x7fELF") else ""
         raise BadInput(f"a binary file, not a log or a report{advice}")
     return head, itertools.chain([head], chunks)
+
+
+def _is_binary(text: str) -> bool:
+    few = len(text) // 50
+    return len(_CONTROL.findall(text)) > max(2, few) or len(text.encode("ascii", "ignore")) < few
 
 
 class _Rewound:
