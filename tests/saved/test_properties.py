@@ -12,10 +12,11 @@ from pytest_nativecrash.report.text import plain
 from pytest_nativecrash.saved import BadInput, read_saved
 from pytest_nativecrash.traces import limits, read_traces
 
-from .test_traces_messages import ENDINGS, EXCEPTIONS, MESSAGES
+from ..traces.test_messages import ENDINGS, EXCEPTIONS, MESSAGES
 
 LOGS = [
-    path.read_text(encoding="utf-8").splitlines() for path in sorted(Path(__file__).with_name("samples").glob("*.log"))
+    path.read_text(encoding="utf-8").splitlines()
+    for path in sorted((Path(__file__).parents[1] / "samples").glob("*.log"))
 ]
 LINES = [line for log in LOGS for line in log] + [case[0] for case in MESSAGES + EXCEPTIONS + ENDINGS]
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=150)
@@ -37,10 +38,12 @@ def check(data):
     try:
         crashes = list(read_saved(io.BytesIO(data)))
     except BadInput as error:
-        assert str(error) and "\n" not in str(error)
+        assert str(error)
+        assert "\n" not in str(error)
         return
     for crash in crashes:
-        assert crash.kind in KINDS and "Signature: " in plain(crash)
+        assert crash.kind in KINDS
+        assert "Signature: " in plain(crash)
         assert len(crash.message or "") <= limits.MESSAGE_LENGTH
         assert sum(thread.crashed for thread in crash.threads) <= 1
     assert document.loads(document.dumps(crashes)) == crashes

@@ -71,10 +71,12 @@ def test_crash_at_the_end_of_a_very_long_line():
 
 def test_long_message_is_bounded():
     (evidence,) = read_traces(["LLVM ERROR: " + "x" * 9000])
-    assert len(evidence.message) == limits.MESSAGE_LENGTH and evidence.message.endswith("x…")
+    assert len(evidence.message) == limits.MESSAGE_LENGTH
+    assert evidence.message.endswith("x…")
 
 
 def test_endless_trace_is_cut_with_a_note(monkeypatch):
     monkeypatch.setattr(limits, "TRACE_LINES", 10)
     (evidence,) = read_traces([FAULTHANDLER.format("Aborted"), *['File "a.py", line 3 in f'] * 20])
-    assert len(evidence.frames) == 8 and "too long" in evidence.notes[0]
+    assert len(evidence.frames) == 8
+    assert "too long" in evidence.notes[0]

@@ -45,12 +45,16 @@ def test_dmlc_handler_is_cut_off(trampoline):
         Frame(library="python"),
         Frame(),
     )
-    assert (evidence.signal, evidence.kind, evidence.stack_source) == ("SIGSEGV", None, "output")
+    assert evidence.signal == "SIGSEGV"
+    assert evidence.kind is None
+    assert evidence.stack_source == "output"
 
 
 def test_handler_alone_is_not_blamed():
     evidence = read("Segmentation fault: 11\n\nStack trace:\n  [bt] (0) /a/libgrid.so(+0x15) [0x7efde3bfdbe2]")
-    assert (evidence.frames, evidence.notes, evidence.libraries) == ((), (ONLY_HANDLER,), ("/a/libgrid.so",))
+    assert evidence.frames == ()
+    assert evidence.notes == (ONLY_HANDLER,)
+    assert evidence.libraries == ("/a/libgrid.so",)
 
 
 def test_macos_far_symbol_has_no_name():
@@ -88,7 +92,8 @@ def test_torn_trace_gives_its_unbroken_part(damage):
         {damage}
         [bt] (3) /a/libgrid.so(fourth+0x1) [0x7f04]
     """)
-    assert (names(evidence), evidence.notes) == (["first", "second"], (TORN,))
+    assert names(evidence) == ["first", "second"]
+    assert evidence.notes == (TORN,)
 
 
 def test_rewritten_mxnet_error_without_frames():
@@ -98,11 +103,9 @@ def test_rewritten_mxnet_error_without_frames():
         MXNetError: Check failed: is_valid: index out of bound
     """)
     assert evidence.message == "../src/a.cc:9: Check failed: is_valid: index out of bound"
-    assert (evidence.error_type, evidence.fatal, evidence.stack_source) == (
-        "mxnet.base.MXNetError",
-        False,
-        "none",
-    )
+    assert evidence.error_type == "mxnet.base.MXNetError"
+    assert evidence.fatal is False
+    assert evidence.stack_source == "none"
 
 
 def test_error_in_a_pytest_listing():
@@ -145,11 +148,9 @@ TORCH_FRAMES = """
 )
 def test_torch(start, fatal):
     evidence = read(f"    {start}bad size\n    See the manual.{TORCH_FRAMES}")
-    assert (evidence.kind, evidence.fatal, evidence.message) == (
-        "check-failed",
-        fatal,
-        "bad size\nSee the manual.",
-    )
+    assert evidence.kind == "check-failed"
+    assert evidence.fatal == fatal
+    assert evidence.message == "bad size\nSee the manual."
     assert evidence.frames[1:] == (
         Frame(library="/t/libtorch.so", offset="0xea8e4a"),
         Frame(library="/usr/bin/python"),
@@ -158,7 +159,8 @@ def test_torch(start, fatal):
 
 def test_torch_without_its_python_frames():
     evidence = read(f"    RuntimeError: bad size{TORCH_FRAMES.replace('#2', '#19')}")
-    assert (len(evidence.frames), evidence.notes) == (3, ())
+    assert len(evidence.frames) == 3
+    assert evidence.notes == ()
 
 
 def test_open_mpi():
@@ -171,7 +173,9 @@ def test_open_mpi():
         [node7:04121] [ 1] /a/libgrid.so(load+0x4)[0x7f0002]
         [node7:04121] *** End of error message ***
     """)
-    assert (evidence.signal, evidence.fault_address, names(evidence)) == ("SIGSEGV", 0x28, ["load"])
+    assert evidence.signal == "SIGSEGV"
+    assert evidence.fault_address == 0x28
+    assert names(evidence) == ["load"]
 
 
 def test_old_glibc_backtrace():
@@ -186,11 +190,9 @@ def test_old_glibc_backtrace():
         + "    7f00000000-7f00001000 r-xp 00000000 08:01 81   /a/libgrid.so\n" * 500
         + "Aborted"
     )
-    assert (evidence.kind, evidence.signal, names(evidence)) == (
-        "heap-corruption",
-        "SIGABRT",
-        ["cfree", "release"],
-    )
+    assert evidence.kind == "heap-corruption"
+    assert evidence.signal == "SIGABRT"
+    assert names(evidence) == ["cfree", "release"]
     assert evidence.libraries == ("/a/libgrid.so",)
 
 
@@ -242,7 +244,8 @@ def test_old_gdb_names_the_thread_by_its_lwp():
         Thread 1 (Thread 0x7f01 (LWP 81)):
         #0  0x00007ffff7aa0002 in wait () at a.c:20
     """)
-    assert (names(evidence), len(evidence.threads)) == (["load", "work"], 2)
+    assert names(evidence) == ["load", "work"]
+    assert len(evidence.threads) == 2
 
 
 def test_gdb_pager_in_the_middle_of_a_name():
@@ -256,10 +259,15 @@ def test_gdb_pager_in_the_middle_of_a_name():
     assert evidence.frames == (Frame(function="grid::load(int)", library="/a/libgrid.so"),)
 
 
-def test_bare_gdb_backtrace_counts_only_if_it_shows_a_death():
-    trace = "#0  0x00007ffff7aa0001 in {} () from /lib/libc.so.6\n#1  0x00007ffff7aa0002 in f () at a.c:3"
-    assert read(trace.format("abort")).signal == "SIGABRT"
-    assert list(read_traces([trace.format("poll")])) == []
+BARE_BACKTRACE = "#0  0x00007ffff7aa0001 in {} () from /lib/libc.so.6\n#1  0x00007ffff7aa0002 in f () at a.c:3"
+
+
+def test_bare_gdb_backtrace_of_an_abort():
+    assert read(BARE_BACKTRACE.format("abort")).signal == "SIGABRT"
+
+
+def test_bare_gdb_backtrace_of_a_waiting_process():
+    assert list(read_traces([BARE_BACKTRACE.format("poll")])) == []
 
 
 def test_lldb_on_macos():
@@ -269,7 +277,8 @@ def test_lldb_on_macos():
             frame #1: 0x00000001373d634c grid.so`outer(int) [inlined] inner(n=3) at a.cc:3:1 [opt]
             frame #2: 0x00000001373d304c grid.so`call + 420
     """)
-    assert (evidence.signal, evidence.fault_address) == ("SIGSEGV", 0x540)
+    assert evidence.signal == "SIGSEGV"
+    assert evidence.fault_address == 0x540
     assert evidence.frames == (
         Frame(),
         Frame("native", "inner", "a.cc", 3, "grid.so"),
@@ -304,10 +313,8 @@ def test_old_rust_backtrace():
                                at src/lib.rs:4:5
            1:     0x55d0e9 - <unknown>
     """)
-    assert (evidence.message, evidence.frames) == (
-        "no tile",
-        (Frame("native", "grid::pick", "src/lib.rs", 4), Frame()),
-    )
+    assert evidence.message == "no tile"
+    assert evidence.frames == (Frame("native", "grid::pick", "src/lib.rs", 4), Frame())
 
 
 def test_rust_backtrace_of_a_stripped_library_is_not_believed():
@@ -318,13 +325,15 @@ def test_rust_backtrace_of_a_stripped_library_is_not_believed():
            0:     0x7ffca6ac3907 - PyInit_grid
            1:     0x7ffca3e4403b - <unknown>
     """)
-    assert (evidence.message, evidence.frames) == ("src/lib.rs:4:5: no tile", ())
+    assert evidence.message == "src/lib.rs:4:5: no tile"
+    assert evidence.frames == ()
     assert "no symbols" in evidence.notes[0]
 
 
 def test_rust_backtrace_after_a_long_message():
     evidence = read("thread 'main' panicked at a.rs:4:5:\n" + "row\n" * 30 + "stack backtrace:\n0: grid::pick")
-    assert (names(evidence), evidence.notes) == (["grid::pick"], ())
+    assert names(evidence) == ["grid::pick"]
+    assert evidence.notes == ()
 
 
 def test_ray_prints_its_trace_twice():
@@ -354,22 +363,26 @@ def test_faulthandler_in_a_native_thread_blames_no_python_thread():
         Thread 0x00007f00 (most recent call first):
           File "a.py", line 3 in f
     """)
-    assert (evidence.frames, evidence.threads[0].frames) == ((), (Frame("python", "f", "a.py", 3),))
+    assert evidence.frames == ()
+    assert evidence.threads[0].frames == (Frame("python", "f", "a.py", 3),)
 
 
 def test_faulthandler_timeout():
     evidence = read('Timeout (0:05:00)!\nThread 0x00007f00 (most recent call first):\n  File "a.py", line 3 in f')
-    assert (evidence.kind, names(evidence)) == ("timeout", ["f"])
+    assert evidence.kind == "timeout"
+    assert names(evidence) == ["f"]
 
 
 def test_deep_stack_is_cut_with_a_note():
     frames = "".join(f"#{n}  0x00007ffff7aa0001 in f () at a.c:3\n" for n in range(limits.FRAMES + 5))
     evidence = read("Program received signal SIGSEGV, Segmentation fault.\n" + frames)
-    assert (len(evidence.frames), evidence.notes) == (limits.FRAMES, (TOO_DEEP,))
+    assert len(evidence.frames) == limits.FRAMES
+    assert evidence.notes == (TOO_DEEP,)
 
 
 def test_many_threads_keep_the_crashed_one():
     heading = '{} 0x{:x} (most recent call first):\n  File "a.py", line 3 in {}\n'
     idle = "".join(heading.format("Thread", n, "wait") for n in range(1, limits.THREADS + 9))
     evidence = read(f"Fatal Python error: Aborted\n{idle}{heading.format('Current thread', 0, 'f')}")
-    assert (names(evidence), evidence.notes) == (["f"], (TOO_MANY_THREADS,))
+    assert names(evidence) == ["f"]
+    assert evidence.notes == (TOO_MANY_THREADS,)

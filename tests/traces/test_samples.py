@@ -7,7 +7,7 @@ import pytest
 from pytest_nativecrash.analysis import analyse
 from pytest_nativecrash.traces import read_traces
 
-SAMPLES = Path(__file__).with_name("samples")
+SAMPLES = Path(__file__).parents[1] / "samples"
 
 # sample: kind, signal, culprit, its line, text in the message
 EXPECTED = {
@@ -83,26 +83,24 @@ def test_sample(name):
     kind, signal, function, line, words = EXPECTED[name]
     crash = analyse(only(lines_of(name)))
     culprit = crash.culprit and crash.culprit.function and crash.culprit.function.partition("(")[0]
-    assert (crash.kind, crash.signal, culprit, crash.culprit and crash.culprit.line) == (
-        kind,
-        signal,
-        function,
-        line,
-    )
+    assert crash.kind == kind
+    assert crash.signal == signal
+    assert culprit == function
+    assert (crash.culprit and crash.culprit.line) == line
     assert words in crash.message if words else crash.message is None
 
 
 @pytest.mark.parametrize("prefix", PREFIXES)
-def test_line_prefix_changes_nothing(prefix):
-    for name in EXPECTED:
-        lines = lines_of(name)
-        saved = [(PREFIXES[prefix].format(n=n) + line).rstrip() + "\r\n" for n, line in enumerate(lines)]
-        assert list(read_traces(saved)) == [only(lines)], name
+@pytest.mark.parametrize("name", EXPECTED)
+def test_line_prefix_changes_nothing(name, prefix):
+    lines = lines_of(name)
+    saved = [(PREFIXES[prefix].format(n=n) + line).rstrip() + "\r\n" for n, line in enumerate(lines)]
+    assert list(read_traces(saved)) == [only(lines)]
 
 
-def test_lost_indentation_changes_nothing():
-    for name in EXPECTED:
-        assert only(line.strip() for line in lines_of(name)) == only(lines_of(name)), name
+@pytest.mark.parametrize("name", EXPECTED)
+def test_lost_indentation_changes_nothing(name):
+    assert only(line.strip() for line in lines_of(name)) == only(lines_of(name))
 
 
 def test_samples_in_one_log_stay_apart():
@@ -124,7 +122,8 @@ def test_tagged_processes_that_take_turns(tag):
 
 def test_c_stack_starts_at_the_fault_and_comes_before_python():
     frames = only(lines_of("faulthandler_c_stack")).frames
-    assert (frames[0].library, frames[0].offset) == ("/lib/x86_64-linux-gnu/libc.so.6", "0x1671d8")
+    assert frames[0].library == "/lib/x86_64-linux-gnu/libc.so.6"
+    assert frames[0].offset == "0x1671d8"
     assert [(f.language, f.function) for f in frames[-3:]] == [("python", n) for n in ("string_at", "read", "<module>")]
 
 
@@ -140,4 +139,5 @@ def test_debugger_threads(name):
 
 def test_sanitizer_keeps_where_the_block_was_freed():
     freed = only(lines_of("asan_use_after_free")).threads[1]
-    assert (freed.name, freed.frames[1].function) == ("freed by thread T0 here", "grid::stale()")
+    assert freed.name == "freed by thread T0 here"
+    assert freed.frames[1].function == "grid::stale()"

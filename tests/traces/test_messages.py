@@ -182,7 +182,8 @@ def test_message(text, kind, message):
 @pytest.mark.parametrize(("text", "kind"), EXCEPTIONS)
 def test_native_error_raised_in_python(text, kind):
     (evidence,) = read(f'Traceback (most recent call last):\n  File "a.py", line 3, in f\n    g()\n{text}')
-    assert (evidence.kind, evidence.fatal) == (kind, False)
+    assert evidence.kind == kind
+    assert evidence.fatal is False
     assert [(f.file, f.line, f.source) for f in evidence.frames] == [("a.py", 3, "g()")]
 
 
@@ -204,10 +205,10 @@ def test_clashing_libraries_are_told_with_the_crash():
     assert evidence.clashes == (("/a/b.dylib", "/c/d.so"),)
 
 
-def test_numpy_repeats_the_loaders_words():
+@pytest.mark.parametrize("text", ["Original error was: {0}", "ImportError: {0}\n\nOriginal error was: {0}"])
+def test_numpy_repeats_the_loaders_words(text):
     words = "libopenblas.so.0: cannot open shared object file"
-    for text in (f"Original error was: {words}", f"ImportError: {words}\n\nOriginal error was: {words}"):
-        assert [(e.kind, e.message, e.fatal) for e in read(text)] == [("load-error", words, False)]
+    assert [(e.kind, e.message, e.fatal) for e in read(text.format(words))] == [("load-error", words, False)]
 
 
 def test_operator_name_stays_in_the_message():
@@ -217,4 +218,5 @@ def test_operator_name_stays_in_the_message():
 
 def test_two_openmp_runtimes():
     (evidence,) = read("OMP: Error #15: Initializing libiomp5.so, but found libomp.so already initialized.")
-    assert (evidence.kind, evidence.clashes) == ("abort", (("libiomp5.so", "libomp.so"),))
+    assert evidence.kind == "abort"
+    assert evidence.clashes == (("libiomp5.so", "libomp.so"),)

@@ -16,7 +16,7 @@ from pytest_nativecrash.report.headline import headline
 from pytest_nativecrash.report.text import plain
 from pytest_nativecrash.saved import json_report, read_saved
 
-SAMPLES = Path(__file__).with_name("samples")
+SAMPLES = Path(__file__).parents[1] / "samples"
 LOG = (SAMPLES / "gdb_paged.log").read_text(encoding="utf-8")
 
 
@@ -57,7 +57,10 @@ def crashes(explain):
 
 
 def test_report_of_one_log(explain):
-    assert explain(LOG) == (0, plain(CRASH) + "\n", "")
+    status, out, err = explain(LOG)
+    assert status == 0
+    assert out == plain(CRASH) + "\n"
+    assert err == ""
 
 
 def test_standard_input_through_the_module():
@@ -69,7 +72,8 @@ def test_standard_input_through_the_module():
 @pytest.mark.parametrize("content", ["", "12 passed\n", "{'loss': 0.1}\n", junit(), document.dumps([])])
 def test_no_crash(explain, content):
     status, out, _ = explain(content, options=["--json"])
-    assert (status, json.loads(out)["crashes"]) == (1, [])
+    assert status == 1
+    assert json.loads(out)["crashes"] == []
 
 
 SAVED_AS = {
@@ -118,15 +122,19 @@ BAD = {
 @pytest.mark.parametrize("reason", BAD)
 def test_bad_input(explain, reason):
     status, out, err = explain(BAD[reason])
-    assert (status, out, err.count("\n")) == (2, "", 1)
-    assert reason in err and "file0" in err
+    assert status == 2
+    assert out == ""
+    assert err.count("\n") == 1
+    assert reason in err
+    assert "file0" in err
 
 
 @pytest.mark.parametrize("name", ["gone.log", "."])
 def test_unreadable_file_does_not_hide_the_others(tmp_path, capsys, name):
     assert cli.main(["explain", str(tmp_path / name), str(SAMPLES / "gdb_paged.log")]) == 2
     out, err = capsys.readouterr()
-    assert "grid::check" in out and err.count("\n") == 1
+    assert "grid::check" in out
+    assert err.count("\n") == 1
 
 
 def test_json_report_is_passed_on_unchanged(crashes):
@@ -155,7 +163,8 @@ def test_own_report_in_a_terminal_log(crashes):
         f"FAILED test_a.py::test_b - {headline(CRASH)}",
     ]
     (found,) = crashes("".join(f"2026-03-01T10:15:42.1234567Z {line}\n" for line in lines))
-    assert (found.nodeid, found.signature) == ("test_b", CRASH.signature)
+    assert found.nodeid == "test_b"
+    assert found.signature == CRASH.signature
 
 
 def test_other_junit_text_is_read_as_a_log(crashes):
@@ -167,7 +176,8 @@ def test_other_junit_text_is_read_as_a_log(crashes):
 def test_shards_are_grouped_by_signature(explain):
     report = document.dumps([replace(CRASH, nodeid="test_z.py::test_y")])
     status, out, _ = explain(report, junit(case(plain(CRASH))), LOG, "Bus error\n")
-    assert (status, out.count("Signature: ")) == (0, 2)
+    assert status == 0
+    assert out.count("Signature: ") == 2
     assert out.splitlines()[-4:] == [
         f"    3  {CRASH.signature}",
         "         test_z.py::test_y",
@@ -178,24 +188,31 @@ def test_shards_are_grouped_by_signature(explain):
 
 def test_log_cannot_act_on_the_terminal_or_the_runner(explain):
     _, out, _ = explain("thread 'main' panicked at a.rs:1:1:\n::set-output \x07 ##[group]\n")
-    assert "set-output" in out and "\x07" not in out and "##[" not in out
+    assert "set-output" in out
+    assert "\x07" not in out
+    assert "##[" not in out
     assert not any(line.lstrip().startswith("::") for line in out.splitlines())
 
 
 def test_limit_on_crashes_is_said(explain, monkeypatch):
     monkeypatch.setattr(cli, "MOST_CRASHES", 3)
     status, out, err = explain("Bus error\n" * 5, options=["--json"])
-    assert (status, len(document.loads(out))) == (0, 3) and "limit of 3 crashes" in err
+    assert status == 0
+    assert len(document.loads(out)) == 3
+    assert "limit of 3 crashes" in err
 
 
 def test_repeated_stacks_give_way_with_a_note(crashes, monkeypatch):
     monkeypatch.setattr(cli, "MOST_FRAMES", 7)
     first, second = crashes(LOG, LOG)
-    assert first.frames and not second.frames
-    assert second.culprit == first.culprit and "left out" in second.notes[-1]
+    assert first.frames
+    assert not second.frames
+    assert second.culprit == first.culprit
+    assert "left out" in second.notes[-1]
 
 
 def test_limit_on_the_size_of_a_json_report(explain, monkeypatch):
     monkeypatch.setattr(json_report, "LARGEST", 10)
     status, _, err = explain(document.dumps([CRASH]))
-    assert status == 2 and "at most" in err
+    assert status == 2
+    assert "at most" in err

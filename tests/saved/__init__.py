@@ -1,0 +1,1 @@
+"""Saved files to crashes, through the `explain` command."""
