@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
-import signal
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -15,6 +13,7 @@ from ..report.headline import headline
 from . import procfs
 from .inspector import Examination, Inspector, Request
 from .options import WatchOptions
+from .stdlib import shutil, signal
 from .tool import ToolError
 
 if TYPE_CHECKING:

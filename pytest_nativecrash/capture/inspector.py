@@ -7,13 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import os
-import pickle
 import sys
 from typing import NamedTuple
 
 from ..evidence import NO_FRAMES, Evidence
 from .stacks import NativeStacks
+from .stdlib import os, pickle
 from .tool import Tool, ToolError
 
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
