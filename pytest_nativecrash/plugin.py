@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator
 import pytest
 
 from . import hookspecs
+from .compat.startup import do_not_rewrite_us
 from .settings import SETTINGS, add_options, resolve
 
 _MARKER = (
@@ -18,8 +19,7 @@ _ON_CAPTURE = pytest.StashKey[Callable[[], None]]()
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(hookspecs)
-    # Assertion rewriting ignores installed bytecode, which would slow down every lazy import of ours.
-    getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("pytest_nativecrash")
+    do_not_rewrite_us(pluginmanager)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -30,8 +30,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
     """The guard forks here: before capture, coverage and any conftest."""
     settings = early_config.stash[SETTINGS] = resolve(early_config, early_config.known_args_namespace)
-    if settings.guard or settings.json_path or early_config.pluginmanager.has_plugin("nativecrash-order"):
-        from .run.start import start
+    if settings.guard or settings.json_path or early_config.pluginmanager.has_plugin("nativecrash-spec"):
+        from .startup import start
 
         if recorder := start(early_config, args):
             early_config.stash[_ON_CAPTURE] = recorder.keep_output
@@ -54,24 +54,26 @@ def pytest_configure(config: pytest.Config) -> None:
                 "Install pytest-nativecrash, or pass -p pytest_nativecrash."
             )
         if settings.json_path:
-            from .run.start import start
+            from .startup import start
 
             start(config, [])
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
-    if session.config.option.collectonly:
-        return
-    if session.config.stash[SETTINGS].isolate_all or any(item.get_closest_marker("isolate") for item in session.items):
-        from .run.runner import runner_of
+    if any(item.get_closest_marker("isolate") for item in session.items):
+        from .dispatch import dispatcher_of
 
-        runner_of(session.config).prepare_isolation()
+        dispatcher_of(session.config)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(config: pytest.Config) -> None:
     """Also without a flag: the controller collects nothing, so it cannot know whether a test is marked."""
-    from .run.adapters.xdist_controller import take_control
+    from .outcome.results import results_of
 
-    take_control(config)
+    results_of(config)
+    if config.stash[SETTINGS].guard:
+        from .startup import control_workers
+
+        control_workers(config)

@@ -105,6 +105,11 @@ def resolve(config: pytest.Config, flags: argparse.Namespace) -> Settings:
     )
 
 
+def junit_path(config: pytest.Config) -> str | None:
+    path = getattr(config.known_args_namespace, "xmlpath", None)
+    return str(config.invocation_params.dir / os.path.expanduser(os.path.expandvars(path))) if path else None
+
+
 def _flag(option: _Option) -> str:
     return "--" + option.name.replace("_", "-")
 

@@ -1,7 +1,5 @@
 """Evidence to record, on built frames."""
 
-import pickle
-
 import pytest
 from hypothesis import given, settings, strategies
 
@@ -12,7 +10,6 @@ from pytest_nativecrash.analysis.recursion import MOST_FRAMES, fold_recursion
 from pytest_nativecrash.demangle import demangle
 from pytest_nativecrash.evidence import Evidence
 from pytest_nativecrash.report import document, text
-from pytest_nativecrash.run.journal import read_events
 
 seeded = settings(derandomize=True, deadline=None)
 SITE = "/v/lib/python3.11/site-packages"
@@ -104,7 +101,8 @@ def test_advice_comes_only_on_evidence(evidence, expected):
 def test_copies_are_named_with_what_loaded_them():
     copies = f"{SITE}/torch/lib/libgomp.so.1", f"{SITE}/scikit_learn.libs/libgomp-a34b3233.so.1.0.0"
     (advice,) = analyse(fault(at("grid::load"), libraries=copies)).advice
-    assert "(loaded by `import torch`)" in advice.text and "(bundled with scikit_learn)" in advice.text
+    assert "(loaded by `import torch`)" in advice.text
+    assert "(bundled with scikit_learn)" in advice.text
 
 
 NAMES = strategies.text("ab:<>(),{} &*'\n\x1b") | strategies.text()
@@ -116,7 +114,8 @@ FRAMES = strategies.builds(Frame, strategies.sampled_from(["native", "python"]),
 def test_any_frames_give_a_printable_record_that_survives_json(frames, message):
     crash = analyse(fault(*frames, message=message))
     assert document.loads(document.dumps([crash])) == [crash]
-    assert "\x1b" not in text.plain(crash) and crash.notes == ()
+    assert "\x1b" not in text.plain(crash)
+    assert crash.notes == ()
 
 
 @seeded
@@ -124,12 +123,3 @@ def test_any_frames_give_a_printable_record_that_survives_json(frames, message):
 def test_folding_loses_no_frame(names):
     folded = fold_recursion([at(name) for name in names])
     assert sum(frame.repeats or 1 for frame in folded) == len(names)
-
-
-@seeded
-@given(strategies.lists(strategies.tuples(strategies.text(), strategies.integers()), min_size=1), strategies.data())
-def test_torn_journal_gives_its_whole_records(tmp_path_factory, events, data):
-    records = [pickle.dumps(event) for event in events]
-    path = tmp_path_factory.getbasetemp() / "journal"
-    path.write_bytes(b"".join(records)[: -data.draw(strategies.integers(1, len(records[-1])))])
-    assert read_events(str(path)) == events[:-1] and path.read_bytes() == b"".join(records[:-1])

@@ -25,10 +25,12 @@ def test_one_diagnosis_for_each_signature(project, flags):
         def test_twin(): print(file=open("runs", "a"), flush=True); lib.aborts()
         def test_next(): pass
     """).run(DIAGNOSE, *flags)
-    assert run.totals == {"failed": 2, "passed": 1} and len(project.read("runs")) == 2 + 3
+    assert run.totals == {"failed": 2, "passed": 1}
+    assert len(project.read("runs")) == 2 + 3
     assert [(crash.verdict, experiments(crash)["alone"].crashes) for crash in run.crashes] == [("deterministic", 3)] * 2
     text = run.failure("test_it").text
-    assert text.index("Diagnosis: deterministic") < text.index("Crashed thread") and "diagnosing" in run.output
+    assert text.index("Diagnosis: deterministic") < text.index("Crashed thread")
+    assert "diagnosing" in run.output
 
 
 def test_crash_that_comes_and_goes(project):
@@ -110,7 +112,8 @@ def test_openmp_team_is_reduced_to_one_thread(build, new_project):
     project = new_project(build("-g", "-fopenmp", source="team.cpp"))
     crash = project.write("from faults import lib\ndef test_it(): lib.team_faults(None)").run(DIAGNOSE).crash()
     found = experiments(crash)["openmp-one-thread"]
-    assert (found.crashes, found.python_location.line) == (1, 2) and found.command.startswith("OMP_NUM_THREADS=1 ")
+    assert (found.crashes, found.python_location.line) == (1, 2)
+    assert found.command.startswith("OMP_NUM_THREADS=1 ")
 
 
 def test_budget_ends_a_rerun_and_says_what_was_left(project):
@@ -125,7 +128,8 @@ def test_budget_ends_a_rerun_and_says_what_was_left(project):
         .run(DIAGNOSE, "--native-crash-diagnose-budget=2")
         .crash()
     )
-    assert crash.verdict is None and list(experiments(crash)) == ["alone", "debug-allocator", "valgrind"]
+    assert crash.verdict is None
+    assert list(experiments(crash)) == ["alone", "debug-allocator", "valgrind"]
     assert all("left undone: the time budget of 2 s is spent" in each.finding for each in crash.experiments)
 
 
@@ -141,13 +145,15 @@ def test_experiments_leave_the_users_files_alone(project):
     reports = ["--log-file=run.log", "-p", "pytest_cov", "--cov=product", "--cov-report=term-missing"]
     run = project.run(DIAGNOSE, "-omarkers=mine", *reports)
     assert (run.outcomes, run.crash().verdict) == ({"test_it": "failure"}, "not-reproduced")
-    assert "test_it" in project.read(".pytest_cache/v/cache/lastfailed") and project.read("run.log") == ""
+    assert "test_it" in project.read(".pytest_cache/v/cache/lastfailed")
+    assert project.read("run.log") == ""
     assert "100%" not in run.output.partition("coverage:")[2]
 
 
 def test_no_test_is_run_twice_without_the_flag(project):
     project.write("from faults import lib\ndef test_it(): print(file=open('runs', 'a'), flush=True); lib.aborts()")
-    assert project.run(GUARD).crash().experiments == () and len(project.read("runs")) == 1
+    assert project.run(GUARD).crash().experiments == ()
+    assert len(project.read("runs")) == 1
 
 
 @settings(derandomize=True, deadline=None)

@@ -67,8 +67,10 @@ def test_cause(run, call):
     assert blamed(crash) in (function if isinstance(function, tuple) else [function])
     assert message is None or message in crash.message
     failure = run.failure(name_of(call))
-    assert blamed(crash) in failure.message and failure.text.startswith(failure.message)
-    assert "| before" in failure.text and "next_in_the_file" not in failure.text
+    assert blamed(crash) in failure.message
+    assert failure.text.startswith(failure.message)
+    assert "| before" in failure.text
+    assert "next_in_the_file" not in failure.text
     if crash.stack_source != "output":
         assert crash.python_location.line == run.line_of(f"lib.{call}")
 
@@ -101,7 +103,8 @@ def test_first_signal_counts_when_a_handler_exits(run):
 def test_recursion_is_folded(run):
     crash = run.crash("test_recursion_")
     assert crash.signature == "stack-overflow | paint::flood | paint::spread"
-    assert len(crash.frames) < 100 and max(frame.repeats or 0 for frame in crash.frames) > 1000
+    assert len(crash.frames) < 100
+    assert max(frame.repeats or 0 for frame in crash.frames) > 1000
 
 
 def test_records_fit_the_schema(run):

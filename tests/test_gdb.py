@@ -44,7 +44,8 @@ def test_attached_gdb_sees_the_deaths_that_no_handler_does(project, flags):
 
 def test_report_gains_values_and_the_instruction(build, new_project):
     run = new_project(build("-g", "-O0")).write("from faults import lib\ndef test_it(): lib.zero_rows()").run(ATTACH)
-    assert run.crash().culprit.arguments == ("pixels=640", "rows=0") and "div" in run.crash().instruction
+    assert run.crash().culprit.arguments == ("pixels=640", "rows=0")
+    assert "div" in run.crash().instruction
     assert "arguments: pixels=640, rows=0" in run.failure("test_it").text
 
 
@@ -105,7 +106,8 @@ def test_gdb_that_fails_later_leaves_nothing_stopped(project, number, call, stat
 @pytest.mark.parametrize("flag", [ATTACH, PROMPT, "--native-crash-cores=cores"])
 def test_missing_gdb_is_a_usage_error_when_asked_for(project, flag):
     run = project.write(CRASH).run(flag, "-onative_crash_gdb_path=no-such-gdb")
-    assert run.status == 4 and "'no-such-gdb' was not found" in run.output
+    assert run.status == 4
+    assert "'no-such-gdb' was not found" in run.output
 
 
 def test_missing_gdb_is_silent_otherwise(project):
@@ -117,7 +119,8 @@ def test_missing_gdb_is_silent_otherwise(project):
 @pytest.mark.parametrize(("flags", "reason"), [((), "needs a terminal"), (XDIST, "cannot be used with xdist")])
 def test_prompt_needs_one_terminal(project, flags, reason):
     run = project.write(CRASH).run(PROMPT, *flags)
-    assert run.status == 4 and reason in run.output
+    assert run.status == 4
+    assert reason in run.output
 
 
 @pytest.mark.parametrize("mode", [GUARD, ISOLATE])
@@ -148,4 +151,5 @@ def test_one_private_core_for_each_distinct_crash(project):
 def test_core_past_the_limit_is_not_saved(project):
     run = project.write(CRASH).run("--native-crash-cores=cores", "-onative_crash_core_limit=1")
     assert "larger than native_crash_core_limit (1 MiB)" in run.failure("test_it").text
-    assert blamed(run.crash()) == "paint::blue_of" and not os.listdir(Path(project.folder, "cores"))
+    assert blamed(run.crash()) == "paint::blue_of"
+    assert not os.listdir(Path(project.folder, "cores"))

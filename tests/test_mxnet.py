@@ -21,17 +21,16 @@ def mxnet(project):
 def test_example_without_a_compiler(project):
     run = project.write((EXAMPLES / "test_checksum.py").read_text()).run(GUARD)
     assert run.outcomes == {"test_bytes": "passed", "test_number": "failure", "test_nothing": "passed"}
-    assert "crc32" in run.crash().signature and run.crash().fault_address == "0x2a"
+    assert "crc32" in run.crash().signature
+    assert run.crash().fault_address == "0x2a"
 
 
 def test_crash_in_an_engine_thread_from_crash_to_line(mxnet):
     run = mxnet.write((EXAMPLES / "test_mxnet.py").read_text()).run("--native-crash-diagnose", timeout=300)
     crash = run.crash()
     assert run.outcomes == {"test_unknown_label": "failure", "test_known_labels": "passed"}
-    assert (
-        "Kernel<mxnet::op::scatter_nd" in crash.culprit.function
-        and "in an MXNet engine thread" in run.failure("test_unknown_label").text
-    )
+    assert "Kernel<mxnet::op::scatter_nd" in crash.culprit.function
+    assert "in an MXNet engine thread" in run.failure("test_unknown_label").text
     assert crash.python_location.line == run.line_of("total.asscalar()")
     assert (
         by_id(crash.advice)["naive-engine"].command
@@ -60,7 +59,8 @@ def test_late_error_stays_an_ordinary_failure_and_gains_a_record(mxnet):
 def test_late_error_is_traced_to_its_line_and_function(mxnet):
     run = mxnet.write(LATE_ERROR).run("--native-crash-diagnose", timeout=300)
     found = by_id(run.crash().experiments)["naive-engine"]
-    assert found.python_location.line == 4 and "libmxnet" in found.culprit.library
+    assert found.python_location.line == 4
+    assert "libmxnet" in found.culprit.library
     assert run.failure("test_it").text.startswith("Diagnosis: deterministic")
 
 

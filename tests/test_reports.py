@@ -73,7 +73,9 @@ def test_body_fits_any_ci_system():
         Thread(n, None, not n, tuple(Frame(function=f"f{n}_{k}" * 9) for k in range(200))) for n in range(40)
     )
     body = text.plain(Crash("timeout", threads=threads, output="the end"), verbose=True)
-    assert len(body) < 64_000 and body.startswith("Timeout") and body.endswith("| the end")
+    assert len(body) < 64_000
+    assert body.startswith("Timeout")
+    assert body.endswith("| the end")
 
 
 def test_each_stack_is_printed_once_and_each_junit_entry_is_whole(project):
@@ -97,8 +99,10 @@ def test_each_stack_is_printed_once_and_each_junit_entry_is_whole(project):
 )
 def test_terminal_options(project, option, shown, hidden):
     run = project.write(TWO_CAUSES).run(GUARD, option)
-    assert shown in run.output and hidden not in run.output
-    assert "> paint::blue_of" in run.failure("test_read[0]").text and "\x1b" not in project.read("junit.xml")
+    assert shown in run.output
+    assert hidden not in run.output
+    assert "> paint::blue_of" in run.failure("test_read[0]").text
+    assert "\x1b" not in project.read("junit.xml")
 
 
 def test_rerun_command_survives_the_shell(project):
@@ -108,7 +112,8 @@ def test_rerun_command_survives_the_shell(project):
         @pytest.mark.parametrize("name", ["it's $(touch x) `y`", "fine"])
         def test_it(name): name == "fine" or lib.aborts()
     """).run(GUARD, "-x", "-k", "test_it")
-    assert "1 failed in" in project.shell(run.crash().advice[-1].command) and not (project.folder / "x").exists()
+    assert "1 failed in" in project.shell(run.crash().advice[-1].command)
+    assert not (project.folder / "x").exists()
 
 
 def test_github_actions(project):
@@ -124,7 +129,9 @@ def test_github_actions(project):
         "::error file=test_it.py,line=5",
     ]
     summary = project.read("summary.md")
-    assert summary.count("<details>") == 2 and "&lt;b&gt;" in summary and "<b>" not in summary
+    assert summary.count("<details>") == 2
+    assert "&lt;b&gt;" in summary
+    assert "<b>" not in summary
 
 
 def test_annotation_keeps_text_as_text():
@@ -132,10 +139,13 @@ def test_annotation_keeps_text_as_text():
     line = github.annotation([crash], "/w")
     properties, _, message = line.removeprefix("::error ").partition("::")
     assert properties.startswith("file=a%2Cb.py,title=Abort%3A 100%25")
-    assert not {"\r", "\n"} & set(line) and "##[" not in line and len(message) < 4096
+    assert not {"\r", "\n"} & set(line)
+    assert "##[" not in line
+    assert len(message) < 4096
 
 
 def test_step_summary_stays_within_its_limit():
     crashes = [Crash("abort", signature=str(n), output="x" * 300) for n in range(100)]
     summary = github.step_summary(crashes, "/w", 5000)
-    assert len(summary) <= 5000 and summary.endswith(b"do not fit in a step summary.\n")
+    assert len(summary) <= 5000
+    assert summary.endswith(b"do not fit in a step summary.\n")

@@ -35,13 +35,16 @@ def test_json_alone_is_written_and_guards_nothing(project):
 )
 def test_bad_value_is_refused_before_any_test(project, option, named):
     run = project.write("def test_it(): open('ran', 'w')").run(GUARD, option)
-    assert run.status == 4 and named in run.output and not (project.folder / "ran").exists()
+    assert run.status == 4
+    assert named in run.output
+    assert not (project.folder / "ran").exists()
 
 
 def test_help_lists_every_option(project):
     text = project.run("--help").output
     for name in ("isolate", "timeout", "gdb", "diagnose", "diagnose-budget", "json", "cores"):
-        assert f"--native-crash-{name}" in text and f"native_crash_{name.replace('-', '_')} (" in text
+        assert f"--native-crash-{name}" in text
+        assert f"native_crash_{name.replace('-', '_')} (" in text
 
 
 def test_loaded_from_a_conftest_the_marker_works_and_the_flag_is_refused(project):
@@ -49,7 +52,8 @@ def test_loaded_from_a_conftest_the_marker_works_and_the_flag_is_refused(project
     project.write("import pytest\npytestmark = pytest.mark.isolate\n" + CRASH)
     assert blamed(project.run(env={"PYTEST_PLUGINS": ""}).crash()) == "paint::blue_of"
     refused = project.run(GUARD, env={"PYTEST_PLUGINS": ""})
-    assert refused.status == 4 and "a conftest cannot load it" in refused.output
+    assert refused.status == 4
+    assert "a conftest cannot load it" in refused.output
 
 
 def test_entry_point_and_name_together(project):
@@ -73,7 +77,8 @@ def test_hooks(project, flags):
     run = project.write(CRASH + "\ndef test_other(): lib.aborts()").run(*flags)
     assert sorted(project.read("seen").splitlines()) == ["test_it.py::test_it segfault", "test_it.py::test_other abort"]
     assert [advice.id for advice in run.crash("test_it").advice] == ["repaint", "rerun"]
-    assert "paint --check" in run.failure("test_it").text and "paint --check" not in run.failure("test_other").text
+    assert "paint --check" in run.failure("test_it").text
+    assert "paint --check" not in run.failure("test_other").text
 
 
 def test_broken_hooks_hide_no_crash(project):
@@ -82,9 +87,8 @@ def test_broken_hooks_hide_no_crash(project):
     )
     run = project.write(CRASH).run(GUARD, "-Werror")
     assert (run.status, run.outcomes, blamed(run.crash())) == (1, {"test_it": "failure"}, "paint::blue_of")
-    assert (
-        "pytest_nativecrash_advice hook failed" in run.output and "pytest_nativecrash_crash hook failed" in run.output
-    )
+    assert "pytest_nativecrash_advice hook failed" in run.output
+    assert "pytest_nativecrash_crash hook failed" in run.output
 
 
 def test_library_that_cannot_be_loaded(project):
@@ -95,7 +99,8 @@ def test_library_that_cannot_be_loaded(project):
 def test_two_copies_of_the_crashing_library(project):
     (project.folder / "libfaults-0123abcd.so").write_bytes(project.library.read_bytes())
     crash = project.write("import ctypes\ncopy = ctypes.CDLL('./libfaults-0123abcd.so')\n" + CRASH).run(GUARD).crash()
-    assert crash.advice[0].id == "duplicate-library" and str(project.library) in crash.advice[0].text
+    assert crash.advice[0].id == "duplicate-library"
+    assert str(project.library) in crash.advice[0].text
 
 
 def test_public_names():

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from ..analysis.engines import ENGINES, Engine
-from ..capture import CAN_HOLD
 from ..model import Crash, Experiment
 from ..report.headline import headline
+from ..system import CAN_HOLD
 from .trials import Outcome, Scenario, Trials
 from .valgrind import under_valgrind
 

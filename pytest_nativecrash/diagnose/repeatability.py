@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-
 from ..model import Experiment
 from ..report.headline import headline
 from ..report.lines import counted
+from ..system.debug_log import ignoring
 from .bisect import smallest
 from .trials import Outcome, OutOfTime, Scenario, Trials, file_of
 
@@ -99,7 +98,7 @@ class _Bisection:
 
     def _why_not(self) -> str:
         finding = "it did not crash like this after the earlier tests and imports either"
-        with contextlib.suppress(StopIteration):
+        with ignoring(StopIteration):
             other = next(outcome.other for outcome in self._outcomes.values() if outcome.other)
             finding += f"; the run died of something else: {headline(other)}"
         return finding

@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
-import contextlib
-
 import pytest
 
-from ..capture.cancel import Cancellation
-from ..capture.stdlib import faulthandler, os
+from ..child.recorder import recorder_of
+from ..compat.capture import capture_suspended
+from ..compat.invocation import invocation_of
+from ..ipc.cancel import Cancellation
+from ..ipc.death import Death
+from ..ipc.journal import read_events
 from ..model import Crash
+from ..outcome.history import what_came_before
 from ..report.safety import printable
-from ..run import journal, private
-from ..run.death import Death, what_came_before
-from ..run.runner import runner_of
-from . import Diagnostician
+from ..system.debug_log import ignoring
+from ..system.stdlib import faulthandler, os
+from .diagnostician import Diagnostician
 
 
 def diagnose_in_session(config: pytest.Config, crash: Crash, death: Death | None) -> Crash:
-    runner = runner_of(config)
-    recorder = runner.recorder
-    if recorder is None or recorder.order.run_folder is None or recorder.status.interrupted:
-        return crash  # an experiment itself, a remote worker, or a run that is being cancelled
+    recorder = recorder_of(config)
+    if recorder is None or recorder.spec.run_folder is None:  # an experiment itself, or a remote worker
+        return crash
+    if recorder.progress.interrupted or recorder.shared.oversight.winds_up:
+        return crash
     if death is None or death.isolation:
         # It happened in this process, or in a child that began as its copy.
-        events = journal.read_events(recorder.board.path("journal"), recorder.journal_start)
+        events, _ = read_events(recorder.shared, recorder.journal_start)
         earlier, files = what_came_before(events, in_test=crash.phase != "collect")
-        death = (death or Death(crash, isolation=recorder.order.isolation))._replace(earlier=earlier, files=files)
+        death = (death or Death(crash, isolation=recorder.spec.isolation))._replace(earlier=earlier, files=files)
     # The experiments' time is not the test's.
-    limit = recorder.status.limit
+    limit = recorder.progress.limit
     recorder.set_limit(0)
     faulthandler.cancel_dump_traceback_later()
     if recorder.item and hasattr(config.hook, "pytest_timeout_cancel_timer"):
@@ -35,13 +38,13 @@ def diagnose_in_session(config: pytest.Config, crash: Crash, death: Death | None
 
     def say(text: str) -> None:
         # Not by the terminal reporter, which shows nothing in an xdist worker.
-        with private.capture_suspended(config), contextlib.suppress(OSError):
+        with capture_suspended(config), ignoring(OSError):
             os.write(2, printable(f"{'' if said else os.linesep}{text}\n").encode())
         said.append(text)
 
     said: list[str] = []
-    cancellation = Cancellation(recorder.status)
-    diagnostician = Diagnostician(config, runner.invocation, recorder.order.run_folder, say, cancellation)
+    cancellation = Cancellation(recorder.progress)
+    diagnostician = Diagnostician(config, invocation_of(config), recorder.spec.run_folder, say, cancellation)
     diagnosed = diagnostician.diagnose(death._replace(crash=crash))
     if cancellation.signal and recorder.item:
         recorder.item.session.shouldstop = f"cancelled by {cancellation.signal.name}"

@@ -10,22 +10,19 @@ import pytest
 
 from ..analysis.names import frame_label
 from ..analysis.signature import generalised
-from ..capture.board import Board
-from ..capture.cancel import Cancellation
-from ..capture.stdlib import open, os, shutil, tempfile, time
-from ..capture.watcher import Watcher
+from ..child.ending import death_of
+from ..child.launcher import Launcher
+from ..compat.options import pinned_options
+from ..compat.serialize import field_of
+from ..ipc import journal
+from ..ipc.cancel import Cancellation
+from ..ipc.child_spec import Isolation
+from ..ipc.death import Death
+from ..ipc.invocation import Invocation
 from ..model import Crash
 from ..report.safety import clip
-from ..run import journal
-from ..run.death import Death, conclude, end_dependants
-from ..run.invocation import Invocation
-from ..run.marker import Isolation
-from ..run.options import pinned_options
-from ..run.order import Order
-from ..run.packing import field_of
-from ..run.preflight import watch_options
-from ..run.spawn import spawn
 from ..settings import SETTINGS
+from ..system.stdlib import open, os, shutil, tempfile, time
 
 _TERMINAL_BYTES = 1 << 14
 
@@ -71,16 +68,15 @@ class Trials:
         self.death, self.crash = death, death.crash
         self._isolation = (death.isolation or Isolation())._replace(expect=None, match=None)
         self._deadline = time.monotonic() + seconds
-        self._watchers: dict[str, Watcher] = {}
-        self._count = 0
+        self._launchers: dict[str, Launcher] = {}
         self.folder = os.path.realpath(tempfile.mkdtemp(prefix="pytest-nativecrash-"))
 
     def __enter__(self) -> Trials:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for watcher in self._watchers.values():
-            watcher.close()
+        for launcher in self._launchers.values():
+            launcher.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def run(
@@ -93,31 +89,29 @@ class Trials:
     ) -> Outcome:
         self._check_time()
         self._say(f"diagnosing {self.crash.nodeid or self.crash.phase}: {label}")
-        self._count += 1
-        board = Board.create(os.path.join(self.folder, str(self._count)))
-        watcher = self._watcher("attach" if under_gdb else "off" if self.settings.gdb_mode == "off" else "auto")
-        order = Order(
+        children = self._launcher("attach" if under_gdb else "off" if self.settings.gdb_mode == "off" else "auto")
+        shared = children.shared
+        shared.clear()
+        shared.journal.cut()
+        spec = children.spec(
             "trial",
-            board.address,
-            # A program that runs under valgrind cannot be read from outside, and is many times slower.
-            None if launcher else watcher.contact,
-            wait_for_gdb=under_gdb,
+            run_folder=None,
             files=self._files(scenario),
             nodeids=(*scenario.tests, *filter(None, [self.crash.nodeid if self.death.in_test else None])),
-            isolation=None if launcher else self._isolation,
+            isolation=self._isolation,
             pinned_options=pinned_options(self._config),
         )
-        with open(board.path("terminal"), "wb") as output, self._cancellation.listening():
-            process = spawn(self._config, order, self._environment(env), launcher, output)
-            returncode = watcher.watch(process, board, self._deadline)
-        if not board.status.finished:
-            end_dependants(process.pid, board)
+        if launcher:  # A program that runs under valgrind cannot be read from outside, and is many times slower.
+            spec = spec._replace(contact=None, isolation=None)
+        with open(shared.path("terminal"), "wb") as output, self._cancellation.listening():
+            process = children.spawn(spec, self._environment(env), launcher, output)
+            returncode = children.watch(process, self._deadline)
+        death = death_of(shared, process.pid, returncode, self.invocation)
         self._check_time()
-        events = journal.read_events(board.path("journal"))
-        death = conclude(board, returncode, events, self.invocation)
-        shutil.rmtree(board.path("scratch"), ignore_errors=True)
-        words = board.tail("terminal", _TERMINAL_BYTES).decode(errors="replace").split()
-        board.close()
+        events, _ = journal.read_events(shared)
+        for name in ("scratch", "scratch-cache"):
+            shutil.rmtree(shared.path(name), ignore_errors=True)
+        words = shared.tail("terminal", _TERMINAL_BYTES).decode(errors="replace").split()
         return self._outcome(events, death)._replace(first_words=clip(" ".join(words), 300))
 
     def command(
@@ -153,11 +147,11 @@ class Trials:
             *(f for f in wanted if f not in self.death.files),
         )
 
-    def _watcher(self, gdb_mode: str) -> Watcher:
-        if gdb_mode not in self._watchers:
-            options = watch_options(self.settings)._replace(gdb_mode=gdb_mode, cores=None, announces=False)
-            self._watchers[gdb_mode] = Watcher.with_own_listener(options, self._cancellation)
-        return self._watchers[gdb_mode]
+    def _launcher(self, gdb_mode: str) -> Launcher:
+        if gdb_mode not in self._launchers:
+            options = {"gdb_mode": gdb_mode, "cores": None, "announces": False}
+            self._launchers[gdb_mode] = Launcher(self._config, self._cancellation, self.folder, **options)
+        return self._launchers[gdb_mode]
 
     def _check_time(self) -> None:
         if self._cancellation.signal:
@@ -167,12 +161,13 @@ class Trials:
             raise OutOfTime(f"the time budget of {budget:g} s is spent (--native-crash-diagnose-budget)")
 
     def _outcome(self, events: list[journal.Event], death: Death | None) -> Outcome:
-        reports = [event[1] for event in events if event[0] in (journal.REPORT, journal.COLLECTED)]
+        reports = [event.report for event in events if isinstance(event, journal.Logged | journal.Collected)]
         crashes = [Crash.from_json(data) for report in reports for data in field_of(report, "native_crashes")]
         if death:
-            crashes += [death.crash, *death.subprocess_crashes]
+            crashes += death.crashes
         same = next((crash for crash in crashes if _is_same(self.crash, crash)), None)
-        ran = not self.death.in_test or any(event[:2] == (journal.BEGIN, self.crash.nodeid) for event in events)
+        begun = [event.nodeid for event in events if isinstance(event, journal.Began)]
+        ran = not self.death.in_test or self.crash.nodeid in begun
         return Outcome(same, None if same or not crashes else crashes[-1], ran)
 
 

@@ -14,8 +14,8 @@ from ..analysis.blame import culprit_of
 from ..analysis.names import base_name, frame_label
 from ..analysis.roles import Role, role_of
 from ..model import Experiment, Frame
+from ..outcome.records import with_source
 from ..report.lines import place
-from ..run.death import with_source
 from .trials import Scenario, Trials
 
 # Python's own allocator would hide its blocks from valgrind.

@@ -1,0 +1,37 @@
+"""How a child ended, whoever started it."""
+
+from __future__ import annotations
+
+from ..ipc.death import Death
+from ..ipc.invocation import Invocation
+from ..ipc.journal import read_events
+from ..ipc.shared_state import SharedState
+from ..ipc.status import Stage
+from ..system import CAN_HOLD
+
+if CAN_HOLD:
+    from ..system.procfs import kill_dependants
+
+
+def death_of(
+    shared: SharedState,
+    pid: int,
+    returncode: int,
+    invocation: Invocation,
+    only_test: str | None = None,
+    journal_start: int = 0,
+) -> Death | None:
+    """None when it ended as it should. `journal_start` is where its own events begin."""
+    progress = shared.progress
+    as_announced = progress.has_finished and returncode == progress.exit_status and not shared.observed
+    if as_announced or progress.stage == Stage.REPLACED:
+        return None
+    from ..outcome.conclude import conclude
+
+    events, end = read_events(shared, journal_start)
+    shared.journal.cut(end)  # A torn event would hide those that are added later.
+    death = conclude(shared, returncode, events, invocation, only_test)
+    # Its servers and workers have nobody left to stop them. A watcher that saw it die has done so.
+    if death and CAN_HOLD and not shared.observed:
+        kill_dependants(pid, shared.folder)
+    return death

@@ -1,0 +1,133 @@
+"""In a watched process that runs a whole session: keeps the status current outside the tests."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Generator
+
+import pytest
+
+from ..compat.adapters.junit import drop_unfinished_cases, junit_log
+from ..compat.hooks import outermost
+from ..compat.invocation import invocation_of
+from ..compat.options import pinned_options
+from ..compat.serialize import pack_report
+from ..compat.temp_folders import allow_folders_of_others, on_basetemp_made
+from ..handlers.programs import on_exec
+from ..ipc import journal
+from ..ipc.status import Phase, Stage
+from ..system.debug_log import ignoring
+from ..system.stdlib import atexit, open, os
+from .recorder import Recorder
+
+__tracebackhide__ = True
+
+
+class Lifecycle:
+    def __init__(self, config: pytest.Config, recorder: Recorder) -> None:
+        self._config, self._recorder, self._spec = config, recorder, recorder.spec
+        self._is_first = self._spec.role == "guard" and self._spec.restarted_from is None
+        recorder.set_limit(recorder.timeout)
+        config.add_cleanup(self._finish)
+        self._stop_noting_exec = on_exec(self._note_exec)
+
+    @outermost
+    def pytest_cmdline_main(self) -> Generator[None, object, object]:
+        exit_status = yield
+        if isinstance(exit_status, int):
+            self._note_exit_status(exit_status)
+            self._recorder.progress.exits_with_status = self._spec.owns_process
+        return exit_status
+
+    @outermost
+    def pytest_sessionstart(self) -> Generator[None]:
+        config, recorder = self._config, self._recorder
+        recorder.handlers.reclaim()
+        recorder.keep_log_records()
+        allow_folders_of_others(config)
+        on_basetemp_made(config, lambda path: recorder.note(journal.BasetempMade(path)))
+        recorder.note(journal.Configured(invocation_of(config), pinned_options(config)))
+        yield
+        self._enter(Phase.COLLECT, "", 0)
+
+    @outermost
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        outer = self._recorder.progress.nodeid or ""
+        # The session's own collection spans many imports.
+        limit = 0 if isinstance(collector, pytest.Session) else self._recorder.timeout
+        self._enter(Phase.COLLECT, collector.nodeid, limit)
+        try:
+            report = yield
+        finally:
+            self._enter(Phase.COLLECT, outer, 0)
+        if isinstance(collector, pytest.File) and not report.failed:
+            self._recorder.note(journal.Imported(collector.nodeid))
+        return report
+
+    @outermost
+    def pytest_collectreport(self, report: pytest.CollectReport) -> Generator[None]:
+        if not report.passed:
+            self._recorder.note(journal.Collected(pack_report(self._config, report)))
+        return (yield)
+
+    @outermost
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        if self._is_first:
+            self._recorder.note(journal.Planned([item.nodeid for item in session.items]))
+        self._stop_noting_exec()
+        self._enter(Phase.SESSION, "", 0)
+        self._recorder.handlers.catch_exit()
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_keyboard_interrupt(self) -> None:
+        self._recorder.progress.interrupted = True
+
+    @outermost
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
+        self._enter(Phase.EXIT, "", self._recorder.timeout)
+        self._recorder.progress.interactive = False
+        drop_unfinished_cases(junit_log(self._config))
+        yield
+        self._note_exit_status(session.exitstatus)
+        self._recorder.progress.stage = Stage.REPORTED
+        self._recorder.set_limit(self._recorder.timeout)
+
+    def _note_exec(self, replaced: bool) -> None:
+        """A conftest may start pytest again in its own place. A test that does so has ended the run."""
+        progress = self._recorder.progress
+        if self._is_first and progress.phase < Phase.SESSION:
+            progress.stage = Stage.REPLACED if replaced else Stage.WORKING
+
+    def _note_exit_status(self, exit_status: int) -> None:
+        # A worker's status travels in xdist's own messages.
+        self._recorder.progress.exit_status = 0 if self._spec.role == "worker" else exit_status & 0xFF
+
+    def _finish(self) -> None:
+        recorder, owned = self._recorder, self._spec.owns_process
+        if not recorder.is_in_own_process:
+            return
+        Recorder.is_running = False
+        recorder.handlers.arm()  # pytest has just disabled faulthandler.
+        recorder.handlers.wait_if_dying()
+        # A worker now waits until xdist's controller lets it go.
+        self._enter(Phase.EXIT, "", recorder.timeout if owned and self._spec.role != "worker" else 0)
+        recorder.progress.interactive = not owned  # What Ctrl-C means is now for the caller to say.
+        recorder.progress.finish()
+        atexit.register(self._shut_down)
+
+    def _shut_down(self) -> None:
+        """There is no capture any more, so the last words of a destructor go by way of the watcher."""
+        recorder = self._recorder
+        if recorder.is_in_own_process and self._spec.contact and not Recorder.is_running:
+            recorder.set_limit(recorder.timeout)
+            with ignoring(OSError, ValueError), open(recorder.shared.path("stderr"), "wb") as file:
+                sys.stderr.flush()
+                recorder.progress.relays_stderr = True
+                os.dup2(file.fileno(), 2)
+
+    def _enter(self, phase: Phase, nodeid: str, limit: float) -> None:
+        self._recorder.progress.enter(phase, nodeid)
+        self._recorder.set_limit(limit)

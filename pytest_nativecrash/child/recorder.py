@@ -1,0 +1,203 @@
+"""In a watched process: keeps the status and the journal current, test by test."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from ..compat.adapters import adapters_of
+from ..compat.capture import capture_into, copy_log_records
+from ..compat.hooks import Proceed, intercept, outermost, skip
+from ..compat.serialize import is_subtest, pack_report, pack_warning
+from ..handlers.arming import arm
+from ..handlers.programs import on_subprocess_end
+from ..ipc import journal
+from ..ipc.child_spec import ChildSpec
+from ..ipc.shared_state import SharedState
+from ..ipc.status import Phase, Progress, Stage
+from ..settings import SETTINGS
+from ..system.debug_log import ignoring
+from ..system.descriptor import Descriptor
+from ..system.stdlib import os
+
+__tracebackhide__ = True
+
+_RECORDER = pytest.StashKey["Recorder"]()
+_LOGGED_BIT = {phase.name.lower(): 1 << phase for phase in Phase if phase.in_test}
+
+
+class Recorder:
+    #: True while a watched session runs in this process, so that a nested `pytest.main()` starts no guard.
+    is_running = False
+
+    def __init__(self, config: pytest.Config, spec: ChildSpec, shared: SharedState) -> None:
+        self._config = config
+        # An experiment with no limits of its own runs under valgrind, where any would be too short.
+        self.timeout = 0 if spec.role == "trial" and spec.isolation is None else config.stash[SETTINGS].timeout
+        self._unlogged: dict[str, pytest.TestReport] = {}
+        self.item: pytest.Item | None = None
+        self._paused = False
+        self.follow(spec, shared)
+        Recorder.is_running = True
+        on_subprocess_end(self._note_others_output)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._leave_status_to_parent)
+        config.pluginmanager.register(self)
+
+    def follow(self, spec: ChildSpec, shared: SharedState) -> None:
+        """Also how a forked child turns from its parent's shared state to its own."""
+        self.spec, self.shared, self.progress = spec, shared, shared.progress
+        self._pid = os.getpid()
+        #: Where the events of this process begin.
+        self.journal_start = shared.journal.size()
+        self.handlers = arm(shared, spec.contact, join=spec.wait_for_gdb or spec.role == "worker")
+        self._log_copy: Descriptor | None = None
+        if not spec.reports_itself:
+            unheard = {"pytest_runtest_logstart": skip, "pytest_runtest_logfinish": skip}
+            noted = {
+                "pytest_runtest_logreport": self._only_note_report,
+                "pytest_warning_recorded": self._only_note_warning,
+            }
+            intercept(self._config, {**unheard, **noted})
+
+    @property
+    def is_in_own_process(self) -> bool:
+        """False in a test's own fork that has run on into pytest."""
+        return os.getpid() == self._pid
+
+    def note(self, event: journal.Event) -> None:
+        if self.is_in_own_process and not self._paused:
+            self.progress.write_error = journal.post_event(self.shared, event)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For reports that are in the journal already."""
+        self._paused = True
+        try:
+            yield
+        finally:
+            self._paused = False
+
+    def keep_output(self) -> None:
+        flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
+        self.progress.captures = capture_into(self._config, lambda name: os.open(self.shared.path(name), flags))
+
+    def keep_log_records(self) -> None:
+        copy_log_records(self._config, self._copy_log_record)
+
+    def begin(self, item: pytest.Item, resumed: bool, runs_here: bool, limit: float | None = None) -> None:
+        if not self.shared.journal.is_intact():
+            self.shared.journal.close()
+            self.handlers.check()
+        if self._log_copy:
+            self.shared.empty("log")
+            self._log_copy.close()
+            self._log_copy = None
+        self.item = item
+        self.note(journal.Resumed() if resumed else journal.Began(item.nodeid, runs_here))
+        self.progress.begin_test(item.nodeid, Stage.REENACTING if resumed else Stage.WORKING)
+        self.set_limit((limit or self.timeout) if runs_here else 0)
+
+    def count_from(self, attempts_done: int) -> None:
+        self.progress.attempt = attempts_done
+
+    def end(self) -> None:
+        self.progress.end_test()
+        if self.progress.limit:
+            self.set_limit(0)
+
+    def set_limit(self, seconds: float) -> None:
+        self.progress.set_limit(seconds)
+        self.handlers.set_limit(seconds)
+
+    def note_made(self, report: pytest.TestReport) -> None:
+        self._unlogged[report.when] = report
+
+    @outermost
+    def pytest_runtest_setup(self) -> Generator[None]:
+        self.progress.begin_attempt()
+        self._unlogged.clear()
+        return (yield)
+
+    @outermost
+    def pytest_runtest_call(self) -> Generator[None]:
+        self.progress.enter(Phase.CALL)
+        return (yield)
+
+    @outermost
+    def pytest_runtest_teardown(self) -> Generator[None]:
+        for report in self._unlogged.values():
+            self.note(journal.HeldBack(pack_report(self._config, report)))
+        self.progress.enter(Phase.TEARDOWN)
+        return (yield)
+
+    @outermost
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None]:
+        # Before the other plugins see it: one of them may crash, and the terminal changes some outcomes.
+        if not self._paused:
+            self._note_report(report)
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_warning_recorded(
+        self, warning_message: warnings.WarningMessage, when: str, nodeid: str, location: object
+    ) -> None:
+        # Warnings of other moments come again by themselves in a new child.
+        if when == "runtest" and self.item:
+            self.note(journal.Warned(pack_warning(warning_message, nodeid, location)))
+
+    def pytest_enter_pdb(self) -> None:
+        self.set_limit(0)
+        self.progress.interactive = True
+
+    def pytest_leave_pdb(self) -> None:
+        self.progress.interactive = False
+
+    def _note_report(self, report: pytest.TestReport) -> None:
+        of_test = not is_subtest(report)
+        if self.item and of_test:
+            for adapter in adapters_of(self._config):
+                if (state := adapter.save(self.item, report)) is not None:
+                    self.note(journal.PluginState(type(adapter).__name__, state))
+        self.note(journal.Logged(pack_report(self._config, report)))
+        if of_test:
+            self.progress.logged |= _LOGGED_BIT.get(report.when, 0)
+        self._unlogged.pop(report.when, None)
+
+    def _only_note_report(self, _: Proceed, arguments: dict[str, Any]) -> list[object]:
+        self._note_report(arguments["report"])
+        return []
+
+    def _only_note_warning(self, _: Proceed, arguments: dict[str, Any]) -> list[object]:
+        self.pytest_warning_recorded(**arguments)
+        return []
+
+    def _copy_log_record(self, text: str) -> None:
+        with ignoring(OSError):
+            self._log_copy = self._log_copy or self.shared.appender("log")
+            self._log_copy.write(text.encode("utf-8", "replace") + b"\n")
+
+    def _leave_status_to_parent(self) -> None:
+        self.progress = Progress()
+
+    def _note_others_output(self) -> None:
+        if Recorder.is_running:
+            self.progress.others_output = self.shared.size("stderr")
+
+
+def recorder_of(config: pytest.Config) -> Recorder | None:
+    """None in a process that nobody watches."""
+    return config.stash.get(_RECORDER, None)
+
+
+def follow(config: pytest.Config, spec: ChildSpec, shared: SharedState) -> Recorder:
+    """Makes this process a watched one."""
+    if recorder := recorder_of(config):
+        recorder.follow(spec, shared)
+    else:
+        recorder = config.stash[_RECORDER] = Recorder(config, spec, shared)
+    return recorder

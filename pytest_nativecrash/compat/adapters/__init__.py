@@ -1,0 +1,22 @@
+"""Other plugins keep state in the process, which a crash or a child would lose. One file here for each."""
+
+from __future__ import annotations
+
+import pytest
+
+from .base import Adapter
+from .coverage import Coverage
+from .junit import JunitProperties
+from .subtests import Subtests
+from .syrupy import Syrupy
+
+_KINDS: tuple[type[Adapter], ...] = (Coverage, Syrupy, JunitProperties, Subtests)
+_ADAPTERS = pytest.StashKey[list[Adapter]]()
+
+
+def adapters_of(config: pytest.Config) -> list[Adapter]:
+    """Those that this run needs."""
+    if _ADAPTERS not in config.stash:
+        adapters = (kind(config) for kind in _KINDS)
+        config.stash[_ADAPTERS] = [adapter for adapter in adapters if adapter.is_needed()]
+    return config.stash[_ADAPTERS]

@@ -1,0 +1,72 @@
+"""Calling hooks, and standing in for a call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import pytest
+from _pytest import runner
+
+__tracebackhide__ = True
+
+Proceed = Callable[[], Any]
+#: Gets the rest of the hook call and its arguments, and may skip it.
+Interceptor = Callable[[Proceed, dict[str, Any]], Any]
+
+#: Marks a wrapper that stands outside the others, but for later ones that ask for the same.
+outermost = pytest.hookimpl(wrapper=True, tryfirst=True)
+
+# These would fork the test a second time.
+_FORKING_PLUGINS = ("pytest_forked", "pytest_isolate.plugin")
+_PROTOCOL = pytest.StashKey[Callable[..., object]]()
+
+
+def intercept(config: pytest.Config, interceptors: Mapping[str, Interceptor]) -> Callable[[], None]:
+    """Puts each interceptor outside all implementations of its hook, and returns how to take them off.
+
+    Only for a call that may have to be skipped whole: a hook wrapper cannot skip the wrappers inside it.
+    """
+    callers = {name: getattr(config.pluginmanager.hook, name) for name in interceptors}
+    originals = {name: caller._hookexec for name, caller in callers.items()}
+    for name, caller in callers.items():
+        caller._hookexec = _chained(interceptors[name], originals[name])
+
+    def restore() -> None:
+        for name, caller in callers.items():
+            caller._hookexec = originals[name]
+
+    return restore
+
+
+def _chained(interceptor: Interceptor, rest: Callable[..., Any]) -> Callable[..., Any]:
+    def call(name: str, implementations: list[Any], arguments: dict[str, Any], first_result: bool) -> Any:
+        return interceptor(partial(rest, name, implementations, arguments, first_result), arguments)
+
+    return call
+
+
+def skip(*_: object) -> list[object]:
+    """The interceptor that lets nothing through."""
+    return []
+
+
+def hook_without(config: pytest.Config, name: str, modules: tuple[str, ...]) -> Callable[..., Any]:
+    """The hook, less the plugins that are or come from those modules."""
+    implementations = getattr(config.hook, name).get_hookimpls()
+    left_out = [one.plugin for one in implementations if one.function.__module__ in modules]
+    return config.pluginmanager.subset_hook_caller(name, left_out)
+
+
+def run_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    """In this very process."""
+    config = item.config
+    if _PROTOCOL not in config.stash:
+        config.stash[_PROTOCOL] = hook_without(config, "pytest_runtest_protocol", _FORKING_PLUGINS)
+    config.stash[_PROTOCOL](item=item, nextitem=nextitem)
+
+
+def run_protocol_plainly(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    """pytest's own, with no reruns."""
+    runner.pytest_runtest_protocol(item, nextitem)

@@ -1,0 +1,39 @@
+"""Before the conftests are loaded. An unused plugin imports this file too."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+import pytest
+
+
+def do_not_rewrite_us(pluginmanager: pytest.PytestPluginManager) -> None:
+    """Assertion rewriting ignores installed bytecode, which would slow down every lazy import of ours."""
+    getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("pytest_nativecrash")
+
+
+def _callers_of_prepareconfig() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_name != "_prepareconfig":
+        frame = frame.f_back
+    while frame and (frame := frame.f_back):
+        yield frame
+
+
+def early_workerinput() -> dict[str, Any] | None:
+    """xdist sets `config.workerinput` only after the conftests are loaded, which is too late to arm."""
+    caller = next(_callers_of_prepareconfig(), None)
+    is_worker = caller and caller.f_globals.get("__name__") == "__channelexec__"
+    return caller.f_globals.get("workerinput") if caller and is_worker else None
+
+
+def started_from_console() -> bool:
+    nearest = (frame.f_code.co_name for frame, _ in zip(_callers_of_prepareconfig(), range(2), strict=False))
+    return any(name.endswith("console_main") for name in nearest)
+
+
+def override_ini(config: pytest.Config, name: str, value: object) -> None:
+    config._inicache[name] = value

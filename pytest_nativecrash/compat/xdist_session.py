@@ -1,0 +1,69 @@
+"""xdist's controller session, its schedulers and its nodes."""
+
+from __future__ import annotations
+
+import queue
+from collections.abc import Callable
+from typing import Any, cast
+
+import pytest
+
+from ..system.debug_log import ignoring
+
+
+class XdistSession:
+    def __init__(self, config: pytest.Config, on_crashitem: Callable[[str, Any], None]) -> None:
+        """`on_crashitem` is called in place of xdist's own report of a dead worker's test, whose phase is "???"."""
+        self._session = cast(Any, config.pluginmanager.get_plugin("dsession"))
+        self._session.handle_crashitem = on_crashitem
+
+    @property
+    def scheduler(self) -> Any:
+        return self._session.sched
+
+    @property
+    def worker_count(self) -> int:
+        return len(self._session.nodemanager.specs)
+
+    def limit_restarts(self, most: int | None) -> None:
+        self._session._max_worker_restart = most
+
+    def requeue(self, nodeid: str) -> None:
+        # The scope schedulers have done it by themselves, and have no way to be asked to.
+        with ignoring(NotImplementedError):
+            self.scheduler.mark_test_pending(nodeid)
+
+    def keep_whole_share(self, node: Any, with_running_test: bool) -> None:
+        """The `each` scheduler drops the first pending test, and forgets the collection of a replacement."""
+        scheduler = self.scheduler
+        if pending := scheduler.node2pending.get(node):
+            scheduler.node2collection.setdefault(node, next(iter(scheduler.node2collection.values())))
+            if with_running_test:
+                pending.insert(0, pending[0])
+
+    def take_running_test(self, node: Any) -> str | None:
+        scheduler = self.scheduler
+        for unit in getattr(scheduler, "assigned_work", {}).get(node, {}).values():
+            for nodeid, completed in unit.items():
+                if not completed:
+                    unit[nodeid] = True
+                    return str(nodeid)
+        pending = getattr(scheduler, "node2pending", {}).get(node)
+        return str(next(iter(scheduler.node2collection.values()))[pending[0]]) if pending else None
+
+    def log_queued_reports(self) -> None:
+        with ignoring(queue.Empty):
+            while True:
+                name, arguments = self._session.queue.get_nowait()
+                if name == "testreport":
+                    self._session.worker_testreport(**arguments)
+
+
+def process_of(node: Any) -> Any:
+    """The worker's `Popen`, if it is a child of this process."""
+    spec = node.gateway.spec
+    return getattr(node.gateway._io, "popen", None) if spec.popen and not spec.via else None
+
+
+def has_said_goodbye(node: Any) -> bool:
+    return hasattr(node, "workeroutput")

@@ -1,0 +1,133 @@
+"""Decides for each test what is done with it: run here, run in a child, reported as dead, or passed over."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any, Protocol
+
+import pytest
+
+from .child.recorder import Recorder, recorder_of
+from .child.survived import Survived
+from .compat.adapters import adapters_of
+from .compat.check import check_private_api
+from .compat.hooks import Proceed, intercept, outermost
+from .ipc.death import Death
+from .outcome.results import results_of
+from .settings import SETTINGS
+from .system import debug_log
+from .system.stdlib import os
+
+if TYPE_CHECKING:
+    from .isolate.parent import Isolator
+
+__tracebackhide__ = True
+
+_DISPATCHER = pytest.StashKey["Dispatcher"]()
+
+
+class Past(Protocol):
+    """What other processes of this run have found out."""
+
+    def is_done(self, item: pytest.Item) -> bool: ...
+
+    def take_death(self, item: pytest.Item) -> Death | None: ...
+
+    def death_in_collection(self, nodeid: str) -> Death | None: ...
+
+
+class Dispatcher:
+    def __init__(self, config: pytest.Config) -> None:
+        check_private_api(config)
+        self._config, self._settings = config, config.stash[SETTINGS]
+        self._past: Past | None = None
+        self._isolator: Isolator | None = None
+        #: While a test is in hand, any call of the protocol is our own.
+        self._is_busy = False
+        self._pid = os.getpid()
+        debug_log.writers.append(trace := config.trace.get("nativecrash"))
+        config.add_cleanup(lambda: debug_log.writers.remove(trace))
+        results_of(config)
+        config.pluginmanager.register(Survived(config))
+        config.pluginmanager.register(self)
+        intercept(config, {"pytest_runtest_protocol": self._protocol})
+
+    def heed(self, past: Past) -> None:
+        self._past = past
+        self._config.pluginmanager.register(past)
+        intercept(self._config, {"pytest_make_collect_report": self._collect_unless_fatal})
+
+    @outermost
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        check_private_api(self._config)
+        recorder = recorder_of(self._config)
+        is_isolated_already = recorder and not recorder.spec.reports_itself
+        if not (is_isolated_already or session.config.option.collectonly) and any(map(self._isolates, session.items)):
+            from .isolate.parent import Isolator
+
+            self._isolator = Isolator(self._config)
+        return (yield)
+
+    def _isolates(self, item: pytest.Item) -> bool:
+        return bool(self._settings.isolate_all or item.get_closest_marker("isolate"))
+
+    def _protocol(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
+        item, recorder = arguments["item"], recorder_of(self._config)
+        # A test's own fork may have run on into pytest.
+        if self._is_busy or not (recorder.is_in_own_process if recorder else os.getpid() == self._pid):
+            return proceed()
+        if self._past and self._past.is_done(item):
+            return True
+        self._is_busy = True
+        try:
+            self._dispatch(item, arguments["nextitem"], proceed, recorder)
+        finally:
+            self._is_busy = False
+        return True
+
+    def _dispatch(
+        self, item: pytest.Item, nextitem: pytest.Item | None, proceed: Proceed, recorder: Recorder | None
+    ) -> None:
+        if recorder and not recorder.spec.reports_itself:
+            from .child.isolated import run_here
+
+            run_here(recorder, item, nextitem)
+            return
+        death = self._past.take_death(item) if self._past else None
+        isolated = self._isolator is not None and self._isolates(item)
+        if self._isolator and not isolated:
+            self._isolator.reap()
+        if recorder:
+            recorder.begin(item, resumed=death is not None, runs_here=not isolated)
+        try:
+            if self._isolator and isolated:
+                self._isolator.run(item, nextitem, death)
+            elif death and recorder:
+                from .outcome.report_crash import Reenactment
+
+                for adapter in adapters_of(self._config):
+                    adapter.ran_elsewhere([item.nodeid])
+                Reenactment(item, death.attempt, death, recorder.count_from).play(nextitem)
+            else:
+                proceed()
+        except KeyboardInterrupt:
+            if recorder:
+                recorder.progress.interrupted = True
+            raise
+        finally:
+            if recorder:
+                recorder.end()
+
+    def _collect_unless_fatal(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
+        death = self._past.death_in_collection(arguments["collector"].nodeid) if self._past else None
+        if death is None:
+            return proceed()
+        from .outcome.stand_ins import collection_report
+
+        return collection_report(self._config, death)
+
+
+def dispatcher_of(config: pytest.Config) -> Dispatcher:
+    if _DISPATCHER not in config.stash:
+        config.stash[_DISPATCHER] = Dispatcher(config)
+    return config.stash[_DISPATCHER]

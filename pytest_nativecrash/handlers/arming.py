@@ -1,0 +1,27 @@
+"""Prepares a watched process for its death: with a hold where there can be one, or else with faulthandler alone."""
+
+from __future__ import annotations
+
+from ..ipc.cancel import accept_interrupts
+from ..ipc.child_spec import Contact
+from ..ipc.shared_state import SharedState
+from ..system import CAN_HOLD
+from .base import Handlers
+from .portable import DumpToFile
+
+if CAN_HOLD:
+    from ..system.linux import die_with_parent
+    from .linux import Hold
+
+
+def arm(shared: SharedState, contact: Contact | None, join: bool) -> Handlers:
+    if not CAN_HOLD:
+        return DumpToFile(shared)
+    die_with_parent()
+    accept_interrupts()
+    if contact is None:
+        return DumpToFile(shared)
+    hold = Hold(contact, shared)
+    if join:
+        hold.join(shared)
+    return hold

@@ -1,0 +1,80 @@
+"""Ctrl-C and SIGTERM while a watcher waits: when to pass them on, and when to stop waiting."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+from ..system import CAN_HOLD
+from ..system.stdlib import signal, time
+from .status import Progress
+
+# A terminal sends Ctrl-C to the child as well, and a second one would cut its clean-up short.
+_FORWARD_AFTER = 1.0
+_STUCK_AFTER = 3.0
+# Docker and CI runners send SIGKILL about ten seconds after SIGTERM.
+_WINDING_UP = 7.0
+_SPARE_SIGNAL = 48
+
+
+def interrupt_signal() -> int:
+    """How a watcher interrupts its child. A shell's background job ignores SIGINT, and so do its children."""
+    return _SPARE_SIGNAL if CAN_HOLD and signal.getsignal(signal.SIGINT) is signal.SIG_IGN else signal.SIGINT
+
+
+def accept_interrupts() -> None:
+    if interrupt_signal() == _SPARE_SIGNAL and threading.current_thread() is threading.main_thread():
+        signal.signal(_SPARE_SIGNAL, signal.default_int_handler)
+
+
+class Cancellation:
+    def __init__(self, own_progress: Progress | None = None) -> None:
+        """`own_progress` is the watcher's own, where it is itself watched."""
+        self.signal: signal.Signals | None = None
+        self._own_progress = own_progress
+        self._since = 0.0
+        self._insists = False
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        previous = {}
+        if threading.current_thread() is threading.main_thread():
+            for number in (interrupt_signal(), signal.SIGTERM):
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    previous[number] = signal.signal(number, self._receive)
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def forget_interrupt(self) -> None:
+        """Ctrl-C at a debugger's prompt does not end the run."""
+        if self.signal == signal.SIGINT:
+            self.signal, self._insists = None, False
+
+    def restart_clock(self) -> None:
+        self._since = time.monotonic()
+
+    def should_forward(self, winding_up: bool) -> bool:
+        due = self._insists or self._elapsed() > _FORWARD_AFTER
+        return self.signal is not None and due and not winding_up
+
+    def is_overdue(self, winding_up: bool) -> bool:
+        if self.signal is None:
+            return False
+        if winding_up:
+            return self._insists and self._elapsed() > _WINDING_UP
+        return self._elapsed() > _STUCK_AFTER
+
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._since
+
+    def _receive(self, number: int, _frame: object) -> None:
+        self._insists = self.signal is not None or number == signal.SIGTERM
+        if self.signal is None:
+            self.restart_clock()
+        self.signal = signal.SIGTERM if number == signal.SIGTERM else signal.SIGINT
+        if self._own_progress is not None:
+            self._own_progress.interrupted = True

@@ -1,0 +1,79 @@
+"""What a child is told when it is started."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from .shared_state import Address
+
+if TYPE_CHECKING:
+    from ..model import Crash
+
+#: A spawned child finds its spec as the plugin of this name.
+PLUGIN_NAME = "nativecrash-spec"
+#: Datagrams from a child to its watcher. Any other is a write of faulthandler's.
+JOIN = b"\0join "
+WAKE = b"\0wake"
+
+
+class Contact(NamedTuple):
+    """How to reach a watcher."""
+
+    address: str
+    pid: int
+
+
+class Isolation(NamedTuple):
+    """The arguments of `@pytest.mark.isolate`."""
+
+    timeout: float | None = None
+    mem_limit: int | None = None
+    cpu_limit: int | None = None
+    start: str = "auto"
+    env: dict[str, str] | None = None
+    expect: str | None = None
+    match: str | re.Pattern[str] | None = None
+
+    @property
+    def expectation(self) -> str:
+        pattern = getattr(self.match, "pattern", self.match)
+        return f"{self.expect}" + (f" with a message that matches {pattern!r}" if pattern else "")
+
+    def is_expected(self, crash: Crash) -> bool:
+        if self.expect is None or crash.phase != "call" or self.expect not in (crash.kind, crash.signal):
+            return False
+        return self.match is None or bool(re.search(self.match, crash.message or ""))
+
+
+class ChildSpec(NamedTuple):
+    #: The whole run, one of xdist's workers, an isolated test, or an experiment.
+    role: Literal["guard", "worker", "isolate", "trial"]
+    shared: Address
+    contact: Contact | None
+    wait_for_gdb: bool = False
+    #: False when a caller of `pytest.main()` goes on afterwards.
+    owns_process: bool = True
+    #: The folder that all processes of a guarded run share.
+    run_folder: str | None = None
+
+    # For a guard's child after a crash:
+    #: When the run began, by time.time().
+    restarted_from: float | None = None
+    #: Why no more tests are to be run.
+    stop_reason: str | None = None
+
+    # For "isolate" and "trial":
+    files: tuple[str, ...] = ()
+    nodeids: tuple[str, ...] = ()
+    isolation: Isolation | None = None
+    #: Attempts of the test that have been reported already.
+    attempts_done: int = 0
+    basetemp: str | None = None
+    #: Option values that a plugin picks anew in each process, such as a random seed.
+    pinned_options: tuple[tuple[str, object], ...] = ()
+
+    @property
+    def reports_itself(self) -> bool:
+        """The others report through their parent alone."""
+        return self.role in ("guard", "worker")

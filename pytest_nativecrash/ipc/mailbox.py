@@ -1,0 +1,117 @@
+"""The two ways in which the processes of a run leave records for each other: in a row, and under a key."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from io import BytesIO
+from typing import Any
+
+from ..system.debug_log import ignoring
+from ..system.descriptor import Descriptor
+from ..system.stdlib import open, os, pickle
+
+
+class Mailbox:
+    """A file that one process appends records to, and that outlives it."""
+
+    def __init__(self, path: Callable[[], str]) -> None:
+        self._path = path
+        self._file: Descriptor | None = None
+        self._unsaved = bytearray()
+
+    def post(self, record: object) -> int:
+        """A full disk fails no test: this returns the errno, and what did not fit is tried again next time."""
+        self._unsaved += pickle.dumps(record)
+        try:
+            self._file = self._file or Descriptor.appending_to(self._path)
+            while self._unsaved:
+                del self._unsaved[: self._file.write(self._unsaved)]
+        except OSError as error:
+            return error.errno or 0
+        return 0
+
+    def read(self, start: int = 0) -> tuple[list[Any], int]:
+        """The whole records from `start` on, and where they end."""
+        saved = b""
+        if self.size() > start:
+            with open(self._path(), "rb") as file:
+                file.seek(start)
+                saved = file.read()
+        data = saved + self._unsaved
+        stream, records, end = BytesIO(data), [], 0
+        with ignoring(EOFError, pickle.UnpicklingError):  # A crash has torn the last one.
+            while end < len(data):
+                records.append(pickle.load(stream))
+                end = stream.tell()
+        return records, start + end
+
+    def size(self) -> int:
+        path = self._path()
+        return os.stat(path).st_size if os.path.exists(path) else 0
+
+    def cut(self, size: int = 0) -> None:
+        """Only when no other process writes to it."""
+        self._unsaved.clear()
+        if self.size() > size:
+            os.truncate(self._path(), size)
+
+    def is_intact(self) -> bool:
+        """False once a test has closed our descriptor."""
+        return self._file is None or self._file.is_intact()
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
+
+    def __bool__(self) -> bool:
+        return bool(self._unsaved or self.size())
+
+
+class Notices:
+    """A folder of records that any process of the run can look up."""
+
+    def __init__(self, run_folder: str, name: str) -> None:
+        self._folder = os.path.join(run_folder, name)
+
+    def post(self, key: str, record: object) -> None:
+        os.replace(self._draft(record), self._path(key))
+
+    def claim(self, key: str, record: object) -> bool:
+        """Posts it unless another process has posted under that key."""
+        draft = self._draft(record)
+        try:
+            os.link(draft, self._path(key))
+        except FileExistsError:
+            return False
+        finally:
+            os.remove(draft)
+        return True
+
+    def read(self, key: str) -> Any:
+        return self._load(self._path(key))
+
+    def read_all(self) -> list[Any]:
+        names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
+        return [self._load(os.path.join(self._folder, name)) for name in names if not name.startswith("draft")]
+
+    def remove(self, key: str) -> None:
+        os.remove(self._path(key))
+
+    def _draft(self, record: object) -> str:
+        os.makedirs(self._folder, exist_ok=True)
+        path = os.path.join(self._folder, f"draft{os.getpid()}")
+        with open(path, "wb") as file:
+            pickle.dump(record, file)
+        return path
+
+    def _load(self, path: str) -> Any:
+        try:
+            with open(path, "rb") as file:
+                return pickle.load(file)
+        except FileNotFoundError:
+            return None
+
+    def _path(self, key: str) -> str:
+        return os.path.join(self._folder, hashlib.sha256(key.encode(errors="replace")).hexdigest())

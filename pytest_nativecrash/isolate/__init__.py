@@ -1,0 +1,1 @@
+"""Runs marked tests in children of their own."""

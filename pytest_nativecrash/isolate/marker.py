@@ -1,0 +1,79 @@
+"""Checks the arguments of `@pytest.mark.isolate`."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import pytest
+
+from ..ipc.child_spec import Isolation
+from ..system import CAN_HOLD
+from ..system.stdlib import signal
+
+
+def isolation_of(item: pytest.Item) -> Isolation:
+    """Raises ValueError, naming the argument, if one is wrong."""
+    mark = item.get_closest_marker("isolate")
+    if mark is None:
+        return Isolation()
+    try:
+        inspect.signature(_checked).bind(*mark.args, **mark.kwargs)
+    except TypeError as error:
+        raise ValueError(f"{error}; the arguments are {', '.join(Isolation._fields)}") from None
+    return _checked(*mark.args, **mark.kwargs)
+
+
+def _checked(
+    timeout: Any = None,
+    mem_limit: Any = None,
+    cpu_limit: Any = None,
+    *,
+    start: Any = "auto",
+    env: Any = None,
+    expect: Any = None,
+    match: Any = None,
+) -> Isolation:
+    for name, value in (("timeout", timeout), ("mem_limit", mem_limit), ("cpu_limit", cpu_limit)):
+        is_number = isinstance(value, int | float) and not isinstance(value, bool)
+        _require(value is None or (is_number and 0 < value < 2**62), name, value, "a positive number")
+        _require(value is None or name == "timeout" or sys.platform != "win32", name, value, "None on Windows")
+    _require(start in ("auto", "fork", "spawn"), "start", start, "'auto', 'fork' or 'spawn'")
+    _require(start != "fork" or CAN_HOLD, "start", start, "'auto' or 'spawn' on this system")
+    _require(
+        start != "fork" or not env,
+        "start",
+        start,
+        "'auto' or 'spawn' with env, which must precede all imports",
+    )
+    _require(env is None or _is_environment(env), "env", env, "a mapping of variable names to strings")
+    if expect is not None:
+        from ..model import KINDS
+
+        expect = expect.name if isinstance(expect, signal.Signals) else expect
+        known = expect in (*KINDS, *signal.Signals.__members__)
+        _require(known, "expect", expect, f"a signal's name or one of {', '.join(KINDS)}")
+    if match is not None:
+        _require(expect is not None, "match", match, "given together with expect")
+        try:
+            re.compile(match).search("")
+        except (TypeError, re.error) as error:
+            _require(False, "match", match, f"a regular expression ({error})")
+    whole = (limit and math.ceil(limit) for limit in (mem_limit, cpu_limit))
+    return Isolation(timeout, next(whole), next(whole), start, dict(env) if env else None, expect, match)
+
+
+def _is_environment(env: object) -> bool:
+    return isinstance(env, Mapping) and all(
+        isinstance(name, str) and isinstance(value, str) and name and "=" not in name and "\0" not in name + value
+        for name, value in env.items()
+    )
+
+
+def _require(condition: object, name: str, value: object, wanted: str) -> None:
+    if not condition:
+        raise ValueError(f"{name}={value!r} is wrong: it must be {wanted}")

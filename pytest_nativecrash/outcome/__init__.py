@@ -1,0 +1,1 @@
+"""Turns a death into a record, and records into pytest's reports."""

@@ -1,0 +1,174 @@
+"""From a child's exit status and what it shared with its watcher to the record of its death."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..analysis.printed import with_last_words, with_printed, with_python_stacks
+from ..compat.serialize import field_of, has_passed, phase_of
+from ..evidence import NO_FRAMES, Evidence
+from ..ipc.death import Death
+from ..ipc.invocation import Invocation
+from ..ipc.journal import Began, Configured, Event, HeldBack, Logged
+from ..ipc.observation import Observation, observe
+from ..ipc.shared_state import SharedState
+from ..ipc.status import Phase
+from ..model import Crash
+from ..system import CAN_HOLD
+from ..system.stdlib import signal, time
+from ..traces import read_python_stacks, read_traces
+from .history import what_came_before
+from .output import dump_of, last_errors, last_output, printed_lines
+from .records import observed_record, subprocess_records
+
+if CAN_HOLD:
+    from ..system.procfs import oom_kills
+
+_FLUSH_FAILED = 120  # Python's own exit status when it cannot flush at shutdown
+_SILENT_KINDS = (
+    "segfault",
+    "stack-overflow",
+    "bus-error",
+    "arithmetic-error",
+    "illegal-instruction",
+    "timeout",
+    "killed",
+)
+
+
+def conclude(
+    shared: SharedState, returncode: int, events: Sequence[Event], invocation: Invocation, only_test: str | None
+) -> Death | None:
+    """None when the child ended as it should. `events` are those that this child wrote.
+
+    In a child that is started for `only_test`, start-up is part of that test's setup and shutdown of its teardown.
+    """
+    progress = shared.progress
+    observation: Observation | None = next(iter(shared.observed.read()[0]), None)
+    if _ended_well(shared, returncode, observation):
+        return None
+    observation = observation or observe(shared, Evidence())
+    of_subprocesses, _ = shared.inbox.read(progress.inbox_read)
+    evidence = _evidence(shared, returncode, observation, of_subprocesses)
+    if evidence is None:
+        return None
+    invocation = next((event.invocation for event in events if isinstance(event, Configured)), invocation)
+    if progress.write_error:  # The journal's last test is not the one that died.
+        events = []
+
+    phase, nodeid = observation.phase, observation.nodeid
+    if only_test:
+        phase, nodeid = min(max(phase, Phase.SETUP), Phase.TEARDOWN), only_test
+    of_test = _of_last_test(events) if phase.in_test else []
+    if of_test and isinstance(of_test[0], Began):
+        nodeid = of_test[0].nodeid  # The status has room for only so much of it.
+    reports = [event.report for event in of_test if isinstance(event, Logged | HeldBack)]
+    if phase.in_test and progress.has_logged(phase):
+        phase = _next_phase(phase, reports)
+    sections = [section for report in reports[-2:] for section in field_of(report, "sections")]
+
+    crash = observed_record(observation._replace(evidence=evidence, phase=phase, nodeid=nodeid), "test", invocation)
+    notes = crash.notes + _what_is_missing(crash, shared)
+    return Death(
+        replace(crash, notes=notes, output=last_output(shared, observation, sections)),
+        tuple(subprocess_records(shared, of_subprocesses, invocation)),
+        max(progress.attempt, 1),
+        frozenset(done.name.lower() for done in Phase if progress.has_logged(done)),
+        tuple(event.report for event in of_test[-3:] if isinstance(event, HeldBack)),
+        time.monotonic() - progress.started if progress.started else 0.0,
+        *what_came_before(events, phase.in_test),
+        invocation=invocation,
+    )
+
+
+def _of_last_test(events: Sequence[Event]) -> Sequence[Event]:
+    begins = (index for index in reversed(range(len(events))) if isinstance(events[index], Began))
+    return events[next(begins, 0) :]
+
+
+def _evidence(
+    shared: SharedState, returncode: int, observation: Observation, of_subprocesses: list[Observation]
+) -> Evidence | None:
+    """What was seen and what was printed. None if that shows no death after all."""
+    progress = shared.progress
+    evidence = _as_seen(observation.evidence, returncode, shared)
+    own_start = max([progress.others_output, *(other.stderr_size for other in of_subprocesses)])
+    try:
+        lines, dump = printed_lines(shared, observation, own_start), dump_of(shared, observation)
+        if any(_is_of_another(trace, observation.phase) for trace in list(read_traces(lines))[-1:]):
+            lines = []
+        printed = list(read_traces(lines + dump))
+        # The caller of `pytest.main()` is free to choose the exit status.
+        callers_choice = progress.has_finished and not progress.exits_with_status and returncode >= 0
+        if callers_choice and not evidence.threads and not any(map(_is_native_death, printed)):
+            return None
+        evidence = with_printed(evidence, printed)
+        evidence = with_python_stacks(evidence, read_python_stacks(dump, stuck=evidence.kind in ("timeout", "killed")))
+        return with_last_words(evidence, last_errors(shared, observation, own_start))
+    except Exception as error:  # A fault of ours must not cost the crash.
+        return replace(evidence, notes=(*evidence.notes, f"Reading the process's output failed: {error!r}"))
+
+
+def _is_of_another(trace: Evidence, phase: Phase) -> bool:
+    """A death that the test's output tells of as past: a shell's last line, or the dump of a Python without pytest."""
+    if trace.signal and not trace.threads:
+        return True
+    in_pytest = any("_pytest" in (frame.file or "") for thread in trace.threads for frame in thread.frames)
+    return bool(trace.signal) and trace.has_python and phase != Phase.EXIT and not in_pytest
+
+
+def _is_native_death(trace: Evidence) -> bool:
+    return trace.fatal and any(frame.language == "native" for frame in trace.frames)
+
+
+def _ended_well(shared: SharedState, returncode: int, observation: Observation | None) -> bool:
+    if not shared.progress.has_finished:
+        return False
+    if observation:
+        # A gdb that hung at its breakpoint in `_exit` leaves a SIGTRAP behind.
+        return bool(shared.oversight.lost_gdb and observation.evidence.signal == "SIGTRAP")
+    if returncode == -signal.SIGINT:  # Python's way to end after a KeyboardInterrupt
+        return True
+    return returncode in (shared.progress.exit_status, _FLUSH_FAILED)
+
+
+def _as_seen(evidence: Evidence, returncode: int, shared: SharedState) -> Evidence:
+    evidence = replace(evidence, forked_from_threads=shared.oversight.forked_from_threads)
+    if evidence.kind in ("timeout", "killed"):
+        return evidence
+    if shared.oversight.lost_gdb and evidence.signal == "SIGTRAP":  # at gdb's breakpoint in `_exit`
+        return replace(evidence, kind="exit", signal=None)
+    if returncode >= 0:
+        return replace(evidence, exit_status=returncode)
+    if evidence.signal or evidence.kind:  # We ended it, so this is not its own signal.
+        return evidence
+    name = next((known.name for known in signal.Signals if known == -returncode), f"SIG{-returncode}")
+    evidence = replace(evidence, signal=name)
+    if name == "SIGKILL" and CAN_HOLD and oom_kills() > shared.oversight.oom_kills:
+        return replace(evidence, kind="out-of-memory", message="the kernel killed a process for memory just then")
+    return evidence
+
+
+def _next_phase(logged: Phase, reports: Sequence[Any]) -> Phase:
+    """A crash just after a phase was reported goes to the next. A teardown's report can be taken back."""
+    setups = [report for report in reports if phase_of(report) == "setup"]
+    return Phase.CALL if logged == Phase.SETUP and setups and has_passed(setups[-1]) else Phase.TEARDOWN
+
+
+def _what_is_missing(crash: Crash, shared: SharedState) -> tuple[str, ...]:
+    notes = []
+    if not any(frame.language == "native" for frame in crash.frames) and not crash.notes:
+        if crash.signal == "SIGKILL":
+            notes.append("There is no stack because SIGKILL gives no warning.")
+        elif shared.oversight.lost_gdb:
+            notes.append(f"{NO_FRAMES} gdb hung or died, and no handler of ours ran.")
+        elif CAN_HOLD:
+            notes.append(f"{NO_FRAMES} the process died without running our handler.")
+        else:
+            notes.append(f"{NO_FRAMES} they are read on Linux (x86-64, AArch64) only.")
+    is_captured = shared.progress.captures or shared.progress.relays_stderr
+    if not crash.message and crash.kind not in _SILENT_KINDS and not is_captured:
+        notes.append("There is no message because the process's output was not captured; run with --capture=fd.")
+    return tuple(notes)

@@ -1,0 +1,59 @@
+"""Puts crashes into a pytest report: as records in `native_crashes`, and as text for people."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from ..compat.reporting import plain_longrepr, prepend_to_longrepr
+from ..ipc.death import Death
+from ..model import Advice, Crash
+from ..report import text
+from ..report.headline import headline
+from ..report.safety import printable
+from ..report.section import SECTION, is_own_death
+
+#: Set where crashes are to be diagnosed before they are reported.
+DIAGNOSE = pytest.StashKey[Callable[[Crash, Death | None], Crash]]()
+
+
+def attach(config: pytest.Config, report: Any, crashes: Sequence[Crash], death: Death | None = None) -> None:
+    """A death, if there is one, comes first in `crashes`."""
+    crashes = [_with_added_advice(config, crash) for crash in crashes]
+    if report.failed and DIAGNOSE in config.stash:
+        crashes = [config.stash[DIAGNOSE](crash, death) for crash in crashes]
+    report.native_crashes = [*getattr(report, "native_crashes", ()), *(crash.to_json() for crash in crashes)]
+    root = str(config.invocation_params.dir)
+    body = text.body(crashes, config.get_verbosity() >= 2, root)
+    first = crashes[0]
+    if isinstance(report, pytest.CollectReport):
+        # A plain string, by which xdist sees that its workers mean the same error.
+        report.longrepr = body if is_own_death(first) else f"{report.longrepr}\n\n{body}"
+    elif is_own_death(first) and not report.passed:
+        where = first.python_location
+        path, line = (where.file, where.line) if where else (report.location[0], (report.location[1] or 0) + 1)
+        report.longrepr = plain_longrepr(body, path or "", line or 0, headline(first))
+    elif report.failed and hasattr(report.longrepr, "addsection"):
+        if findings := "\n".join(line.text for line in text.findings(first, root)):
+            prepend_to_longrepr(report.longrepr, printable(findings))
+        report.longrepr.addsection(SECTION, body)
+    elif report.failed:
+        report.longrepr = f"{report.longrepr}\n\n{body}"
+    else:
+        report.sections.append((SECTION, body))
+
+
+def _with_added_advice(config: pytest.Config, crash: Crash) -> Crash:
+    try:
+        added = []
+        for answer in config.hook.pytest_nativecrash_advice(crash=crash, config=config):
+            added += [answer] if isinstance(answer, Advice) else list(answer)
+        for advice in added:
+            if not isinstance(advice, Advice) or not isinstance(advice.text, str):
+                raise TypeError(f"expected a pytest_nativecrash.Advice with a text, got {advice!r}")
+    except Exception as error:
+        return replace(crash, notes=(*crash.notes, f"A pytest_nativecrash_advice hook failed: {error!r}"))
+    return replace(crash, advice=(*added, *crash.advice))

@@ -1,0 +1,88 @@
+"""The journal of a guarded run, sorted into what is done and what is still to be reported."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..compat.serialize import field_of, phase_of
+from ..ipc import journal
+from ..ipc.death import Death
+from ..ipc.journal import Event
+
+
+class History:
+    def __init__(self, events: Iterable[Event]) -> None:
+        #: Node ids as first collected; None when no child got that far.
+        self.planned: list[str] | None = None
+        self.basetemp: str | None = None
+        self.pinned_options: tuple[tuple[str, object], ...] = ()
+        #: Reports, warnings and plugins' state, to be replayed.
+        self.results: list[Event] = []
+        #: Node ids of the tests that were begun, once for each time.
+        self.begun: list[str] = []
+        #: The last test's death, while no child has reported it in full.
+        self.pending: Death | None = None
+        self.collection_deaths: dict[str, Death] = {}
+        #: Deaths that belong to no test and no file.
+        self.other_deaths: list[Death] = []
+        self.collect_reports: list[Any] = []
+        for event in events:
+            self.add(event)
+
+    @property
+    def tests_left(self) -> int:
+        return len(self.planned or ()) - len(self.begun)
+
+    def add(self, event: Event) -> None:
+        match event:
+            case journal.Logged(report):
+                self.results.append(event)
+                if self.pending and field_of(report, "native_crashes"):
+                    self.pending = None
+            case journal.Began(nodeid):
+                self.begun.append(nodeid)
+                self.pending = None
+            case journal.Warned() | journal.PluginState():
+                self.results.append(event)
+            case journal.Planned(nodeids):
+                self.planned = nodeids
+            case journal.Configured(_, pinned_options):
+                self.pinned_options = pinned_options
+            case journal.BasetempMade(path):
+                self.basetemp = path
+            case journal.Collected(report):
+                self.collect_reports.append(report)
+            case journal.Died(death):
+                self._add_death(death)
+
+    def _add_death(self, death: Death) -> None:
+        if death.in_test and not self.pending:
+            self.pending = take_back_teardown(self.results, death)
+        elif death.crash.phase == "collect" and death.crash.nodeid:
+            self.collection_deaths[death.crash.nodeid] = death
+        else:
+            self.other_deaths.append(death)
+
+
+def take_back_teardown(events: list[Event], death: Death) -> Death:
+    """A crash just after a test's last report replaces that report, or the test would be listed twice."""
+    if "teardown" in death.logged and (last := last_teardown(events)):
+        del events[last[0]]
+    return death._replace(logged=death.logged - {"teardown"})
+
+
+def last_teardown(events: list[Event]) -> tuple[int, Any] | None:
+    """The index and the packed form of the last report, if that is a teardown's."""
+    for index in reversed(range(len(events))):
+        if isinstance(event := events[index], journal.Logged):
+            return (index, event.report) if phase_of(event.report) == "teardown" else None
+    return None
+
+
+def what_came_before(events: Sequence[Event], in_test: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The tests that a process ran itself before the current one, and the test files that it imported."""
+    begun = [event for event in events if isinstance(event, journal.Began | journal.Resumed)]
+    before = begun[:-1] if in_test else begun
+    tests = [event.nodeid for event in before if isinstance(event, journal.Began) and event.runs_here]
+    return tuple(tests), tuple(dict.fromkeys(event.file for event in events if isinstance(event, journal.Imported)))

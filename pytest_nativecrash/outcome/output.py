@@ -1,0 +1,47 @@
+"""The end of what a dead process printed and logged. Only tails are ever read, however much there is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..ipc.observation import Observation
+from ..ipc.shared_state import SharedState
+from ..report.safety import clip, printable
+
+# A sanitizer's report or a trace of templates can be this long.
+SCANNED_BYTES = 1 << 18
+_KEPT_BYTES = 1 << 14
+_KEPT_LINES = 20
+_WIDEST = 300
+
+
+def printed_lines(shared: SharedState, observation: Observation, start: int = 0) -> list[str]:
+    """Where to look for last words, the likeliest place last. Before `start`, stderr may be another process's."""
+    sources = [shared.tail("stdout", _KEPT_BYTES), shared.tail("stderr", SCANNED_BYTES, start), observation.diverted]
+    return b"\n".join(sources).decode("utf-8", "replace").split("\n")
+
+
+def last_errors(shared: SharedState, observation: Observation, start: int) -> str:
+    return (observation.diverted or shared.tail("stderr", _KEPT_BYTES, start)).decode("utf-8", "replace")
+
+
+def dump_of(shared: SharedState, observation: Observation) -> list[str]:
+    """What our faulthandler wrote."""
+    return (observation.dump or shared.tail("faulthandler", SCANNED_BYTES)).decode("utf-8", "replace").split("\n")
+
+
+def last_output(shared: SharedState, observation: Observation, sections: Iterable[tuple[str, str]]) -> str | None:
+    """`sections` are those of the test's earlier phases, which pytest has taken out of the files."""
+    sections = list(sections)
+    streams = {
+        name: "".join(text[-_KEPT_BYTES:].rstrip("\n") + "\n" for title, text in sections if name in title.split())
+        + shared.tail(name, _KEPT_BYTES).decode("utf-8", "replace")
+        for name in ("stdout", "stderr", "log")
+    }
+    streams["captured by a fixture"] = observation.diverted[-_KEPT_BYTES:].decode("utf-8", "replace")
+    lines = []
+    for name, text in streams.items():
+        if text.strip():
+            tail = printable(text).rstrip().split("\n")[-_KEPT_LINES:]
+            lines += [f"[{name}]", *(clip(line, _WIDEST) for line in tail)]
+    return "\n".join(lines) or None

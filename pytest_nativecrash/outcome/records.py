@@ -1,0 +1,57 @@
+"""Evidence to a record, with what only a live run knows: the test, the phase, the command and the source."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..analysis import analyse
+from ..analysis.printed import with_printed
+from ..evidence import Evidence
+from ..ipc.invocation import Invocation
+from ..ipc.observation import Observation
+from ..ipc.shared_state import SharedState
+from ..model import Crash, Frame
+from ..system.debug_log import ignoring
+from ..system.stdlib import open, os
+from ..traces import read_traces
+from .output import dump_of, printed_lines
+
+
+def record_of(evidence: Evidence, nodeid: str | None, phase: str | None, process: str, invocation: Invocation) -> Crash:
+    crash = analyse(evidence, nodeid, invocation.rerun(nodeid))
+    culprit, location = (with_source(frame, invocation.folder) for frame in (crash.culprit, crash.python_location))
+    return replace(crash, phase=phase, process=process, culprit=culprit, python_location=location)
+
+
+def observed_record(observation: Observation, process: str, invocation: Invocation) -> Crash:
+    crash = record_of(observation.evidence, observation.nodeid, observation.phase.in_record, process, invocation)
+    return replace(crash, advice=crash.advice + observation.advice)
+
+
+def subprocess_records(
+    shared: SharedState, observations: Sequence[Observation], invocation: Invocation, output: Sequence[str] = ()
+) -> list[Crash]:
+    """`output` is what the test has printed since it was last read."""
+    crashes = []
+    for observation in observations:
+        lines = [*output, *printed_lines(shared, observation), *dump_of(shared, observation)]
+        printed = list(read_traces(lines))
+        # The subprocesses share one stream, so with several messages in it there is no telling whose is whose.
+        if len({trace.message for trace in printed if trace.message}) > 1:
+            printed = list(read_traces(observation.dump.decode(errors="replace").splitlines()))
+        evidence = with_printed(observation.evidence, printed)
+        crashes.append(observed_record(observation._replace(evidence=evidence), "subprocess", invocation))
+    return crashes
+
+
+def with_source(frame: Frame | None, folder: str) -> Frame | None:
+    if frame is None or not frame.file or not frame.line:
+        return frame
+    path = os.path.join(folder, frame.file)
+    text = ""
+    if os.path.isfile(path):
+        with ignoring(OSError), open(path, encoding="utf-8", errors="replace") as file:
+            text = next(itertools.islice(file, frame.line - 1, None), "").strip()
+    return replace(frame, source=text[:200] or None)

@@ -1,0 +1,170 @@
+"""What Linux tells about another process. A process that is gone gives empty answers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .debug_log import ignoring
+from .linux import PARK_MARKER, PARKED_SIGNALS
+from .stdlib import open, os, signal, time
+
+_FORKED_WITHOUT_EXEC = 0x40
+_FUTEX = "98" if os.uname().machine == "aarch64" else "202"
+_PRIVATE_WAITS = (128, 137)  # FUTEX_WAIT_PRIVATE, FUTEX_WAIT_BITSET_PRIVATE
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    executable: bool
+    file_offset: int
+    path: str
+
+
+def read(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
+def thread_ids(pid: int) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
+def state(tid: int) -> str:
+    """R, S, D, T (stopped), t (stopped by a tracer), Z, or "" when gone."""
+    return next(iter(_stat(tid)), "")
+
+
+def parent_of(pid: int) -> int:
+    fields = _stat(pid)
+    return int(fields[1]) if fields else 0
+
+
+def is_bare_fork(pid: int) -> bool:
+    fields = _stat(pid)
+    return bool(fields and int(fields[6]) & _FORKED_WITHOUT_EXEC)
+
+
+def status_field(tid: int, name: str) -> str:
+    return read(f"/proc/{tid}/status").partition(f"\n{name}:")[2].partition("\n")[0].strip()
+
+
+def signals_in(tid: int, field: str) -> set[int]:
+    mask = int(status_field(tid, field) or "0", 16)
+    return {number for number in range(1, mask.bit_length() + 1) if mask >> number - 1 & 1}
+
+
+def fatal_signal_blocked(tid: int) -> str | None:
+    """A handler blocks its own signal while it runs. A fault comes before the abort that it leads to."""
+    blocked = signals_in(tid, "SigBlk")
+    fatal = [number.name for number in PARKED_SIGNALS if number in blocked]
+    return fatal[0] if 0 < len(fatal) <= 2 else None
+
+
+def is_parked(tid: int) -> bool:
+    return int(status_field(tid, "SigBlk") or "0", 16) >> PARK_MARKER - 1 & 0b11 == 0b01
+
+
+def parked_thread(pid: int) -> int | None:
+    return next(filter(is_parked, thread_ids(pid)), None)
+
+
+def stack_pointer(tid: int) -> int | None:
+    """Known only while the thread is not running."""
+    fields = read(f"/proc/{tid}/syscall").split()
+    return int(fields[-2], 16) if len(fields) > 2 else None
+
+
+def endless_wait(pid: int) -> tuple[str, ...] | None:
+    """Not None while each thread waits, with no timeout, for another of the process. It changes if one wakes."""
+    marks = []
+    for tid in thread_ids(pid):
+        call = read(f"/proc/{tid}/syscall").split()
+        if len(call) < 5 or call[0] != _FUTEX or int(call[2], 16) & 0xFF not in _PRIVATE_WAITS or call[4] != "0x0":
+            return None
+        marks.append(status_field(tid, "voluntary_ctxt_switches"))
+    return tuple(marks) or None
+
+
+def mappings(pid: int) -> list[Mapping]:
+    found = []
+    for line in read(f"/proc/{pid}/maps").splitlines():
+        addresses, permissions, offset, _, _, *path = line.split(maxsplit=5)
+        start, end = (int(address, 16) for address in addresses.split("-"))
+        name = "".join(path).removesuffix(" (deleted)")
+        found.append(Mapping(start, end, "x" in permissions, int(offset, 16), name))
+    return found
+
+
+def read_memory(pid: int, address: int, size: int) -> bytes:
+    """May return less than was asked for."""
+    try:
+        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+            return os.pread(memory.fileno(), size, address)
+    except (OSError, OverflowError):
+        return b""
+
+
+def send(pid: int, number: int) -> None:
+    with ignoring(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+def wait_until_stopped(pid: int, seconds: float = 2) -> None:
+    deadline = time.monotonic() + seconds
+    while any(state(tid) in ("R", "S", "D") for tid in thread_ids(pid)) and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def kill_dependants(pid: int, folder: str) -> None:
+    """Kills the descendants of `pid`, and orphans that still write to its capture files in `folder`."""
+    parents = {other: parent_of(other) for other in _pids()}
+    ours = set(_ancestors(os.getpid(), parents))
+    roots = {pid, *(other for other in parents if other not in ours and _writes_into(other, folder))}
+    for other in parents.keys() - {pid}:
+        if roots.intersection(_ancestors(other, parents)):
+            send(other, signal.SIGKILL)
+
+
+def oom_kills() -> int:
+    """How often the kernel has killed for memory, in this control group or failing that on this machine."""
+    groups = dict(line.split(":", 2)[1:] for line in read("/proc/self/cgroup").splitlines())
+    for path in (
+        f"/sys/fs/cgroup{groups.get('', '')}/memory.events",
+        f"/sys/fs/cgroup/memory{groups.get('memory', '')}/memory.oom_control",
+        "/proc/vmstat",
+    ):
+        if match := re.search(r"^oom_kill (\d+)", read(path), re.MULTILINE):
+            return int(match[1])
+    return 0
+
+
+def _stat(pid: int) -> list[str]:
+    return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
+def _pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def _ancestors(pid: int, parents: dict[int, int]) -> Iterator[int]:
+    for _ in parents:  # bounded, since pids can be reused while the table is read
+        if not pid:
+            return
+        yield pid
+        pid = parents.get(pid, 0)
+
+
+def _writes_into(pid: int, folder: str) -> bool:
+    try:
+        return any(os.path.dirname(os.readlink(f"/proc/{pid}/fd/{number}")) == folder for number in (1, 2))
+    except OSError:
+        return False

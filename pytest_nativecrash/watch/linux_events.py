@@ -1,0 +1,226 @@
+"""The watcher's senses on Linux: faulthandler's writes, parked threads, and an attached gdb."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable
+from json import loads
+from typing import TYPE_CHECKING
+
+from ..evidence import Evidence
+from ..ipc.child_spec import JOIN, WAKE
+from ..ipc.shared_state import Address, SharedState
+from ..system import procfs
+from ..system.debug_log import ignoring
+from ..system.linux import EXIT_SIGNAL
+from ..system.stdlib import os, signal, time
+from ..system.tool import ToolError
+from .listener import BANNER, Listener, wait_for_input
+from .options import WatchOptions
+from .watched import Watched
+
+if TYPE_CHECKING:
+    from ..gdb.attached import Tracer
+    from .on_crash import CrashResponder
+
+_BANNER_SECONDS = 2
+_POLL = 0.005
+# A process with much memory takes seconds to die, so a kill is compared with the count of a while ago.
+_OOM_TICKS = 20
+# Starting the unwinder takes a third of a second, which a short run that passes should not pay.
+_WARM_AFTER_TICKS = 16
+_LOST_THREAD_SECONDS = 4
+_LOST_THREAD = "every thread of this forked process waits for another, with no timeout"
+
+
+class LinuxEvents:
+    def __init__(self, listener: Listener, options: WatchOptions, watched: dict[int, Watched]) -> None:
+        self._listener, self._options, self._watched = listener, options, watched
+        self._exit_notices: dict[int, int] = {}
+        self._tracers: dict[int, Tracer] = {}
+        #: What faulthandler has written in each dying process.
+        self._dumps: dict[int, bytes] = {}
+        self._unexamined: collections.deque[int] = collections.deque()
+        self._oom_kills = collections.deque([procfs.oom_kills()], maxlen=_OOM_TICKS)
+        self._ticks = 0
+        self._responder: CrashResponder | None = None
+
+    @property
+    def responder(self) -> CrashResponder:
+        if self._responder is None:
+            from .on_crash import CrashResponder
+
+            self._responder = CrashResponder(self._options, self._rest_of_dump)
+        return self._responder
+
+    def take_on(self, watched: Watched) -> None:
+        watched.shared.oversight.oom_kills = self._oom_kills[-1]
+        with ignoring(AttributeError, OSError):  # Without a pidfd, `wait` polls.
+            self._exit_notices[watched.pid] = os.pidfd_open(watched.pid)
+
+    def wait(self, seconds: float) -> None:
+        """Returns after that time, or when something has happened and been dealt with."""
+        tracers = {tracer.gdb.tool.socket.fileno(): pid for pid, tracer in self._tracers.items()}
+        sources = [self._listener.fileno(), *self._exit_notices.values(), *tracers]
+        ready = wait_for_input(sources, seconds if self._exit_notices else min(seconds, _POLL))
+        for number in tracers.keys() & ready:
+            self._follow_gdb(self._watched[tracers[number]])
+        if self._listener.fileno() in ready:
+            self._answer_holds()
+        for pid in [pid for pid, number in self._exit_notices.items() if number in ready]:
+            os.close(self._exit_notices.pop(pid))
+
+    def tick(self) -> None:
+        self._oom_kills.append(procfs.oom_kills())
+        self._ticks += 1
+        if self._ticks == _WARM_AFTER_TICKS and self._options.warm_up:
+            self.responder.warm_up()
+        for pid in list(self._dumps):
+            if not procfs.state(pid):
+                del self._dumps[pid]
+            elif pid not in self._watched and procfs.parked_thread(pid):
+                # A library forked it behind Python's back, so it inherited the parking.
+                procfs.send(pid, signal.SIGKILL)
+        for watched in list(self._watched.values()):
+            self._look_at(watched)
+
+    def end_stuck(self, watched: Watched, known: Evidence) -> None:
+        procfs.send(watched.pid, signal.SIGSTOP)
+        self._with_tracer(watched, lambda tracer: self.responder.stuck(watched, known, tracer))
+
+    def release_all(self) -> None:
+        # A fault in one thread can be overtaken by a normal exit in another.
+        self._answer_holds()
+        for watched in self._watched.values():
+            self._forget(watched.pid)
+
+    def close(self) -> None:
+        if self._responder:
+            self._responder.reader.inspector.end()
+
+    def disown(self) -> None:
+        if self._responder:
+            self._responder.reader.inspector.disown()
+
+    def _look_at(self, watched: Watched) -> None:
+        pid = watched.pid
+        if not procfs.state(pid):
+            self._forget(pid)
+            del self._watched[pid]
+            return
+        if procfs.state(pid) != "Z":
+            watched.shared.oversight.oom_kills = max(watched.shared.oversight.oom_kills, self._oom_kills[0])
+        if pid in self._tracers:
+            self._with_tracer(watched, lambda tracer: tracer.check_alive() if tracer else None)
+        parked = procfs.parked_thread(pid)
+        if watched.observed:
+            if parked or time.monotonic() > watched.kill_at:
+                procfs.send(pid, signal.SIGKILL)
+        elif parked:
+            procfs.send(pid, signal.SIGSTOP)
+            self._with_tracer(watched, lambda tracer: self.responder.parked(watched, parked, tracer))
+        elif watched.shared.oversight.forked_from_threads and self._waits_for_lost_thread(watched):
+            self.end_stuck(watched, Evidence(kind="timeout", message=_LOST_THREAD))
+
+    def _waits_for_lost_thread(self, watched: Watched) -> bool:
+        wait = procfs.endless_wait(watched.pid)
+        if wait is None or wait != watched.endless_wait:
+            watched.endless_wait, watched.waiting_since = wait, time.monotonic()
+        return time.monotonic() - watched.waiting_since > _LOST_THREAD_SECONDS
+
+    def _answer_holds(self) -> None:
+        self._read_datagrams()
+        while self._unexamined:
+            pid = self._unexamined.popleft()
+            owner = self._owner_of(pid)
+            if owner is None or owner.observed:
+                procfs.send(pid, signal.SIGCONT)
+            elif owner.pid == pid:
+                self._with_tracer(owner, lambda tracer: self.responder.held(owner, self._dumps[pid], tracer))  # noqa: B023
+            else:
+                self.responder.held_subprocess(owner, pid, self._dumps[pid])
+            self._read_datagrams()
+
+    def _read_datagrams(self, seconds: float = 0) -> None:
+        """Stops each new sender at once, since its other threads run on and reading lets it write more."""
+        naming: set[int] = set()  # The signal's name follows the banner, of which each faulting thread writes one.
+        while received := self._listener.receive(_BANNER_SECONDS if naming else seconds):
+            pid, data = received
+            if data == WAKE:  # It was sent only to end the wait.
+                continue
+            if pid in self._dumps:
+                self._dumps[pid] = (self._dumps[pid] + data)[: 1 << 20]
+            elif (owner := self._owner_of(pid)) is None:
+                continue
+            elif data.startswith(JOIN):
+                self._admit(pid, Address(*loads(data.removeprefix(JOIN))))
+            elif not owner.observed:
+                self._dumps[pid] = data
+                self._unexamined.append(pid)
+                owner.shared.oversight.inspecting |= owner.pid != pid
+                naming.add(pid)
+            if pid in naming and self._dumps[pid].replace(BANNER, b""):
+                naming.remove(pid)
+                procfs.send(pid, signal.SIGSTOP)
+        for pid in naming:
+            procfs.send(pid, signal.SIGSTOP)
+
+    def _rest_of_dump(self, pid: int) -> bytes:
+        """Lets faulthandler finish, or asks it to begin."""
+        if pid not in self._dumps:
+            self._dumps[pid] = b""
+            procfs.send(pid, EXIT_SIGNAL)
+        procfs.send(pid, signal.SIGCONT)
+        self._read_datagrams(seconds=0.3)
+        return self._dumps[pid]
+
+    def _owner_of(self, pid: int) -> Watched | None:
+        while pid > 1 and pid not in self._watched:
+            pid = procfs.parent_of(pid)
+        return self._watched.get(pid)
+
+    def _admit(self, pid: int, address: Address) -> None:
+        if pid not in self._watched:
+            self._watched[pid] = Watched(pid, SharedState(address))
+            self._watched[pid].shared.oversight.oom_kills = self._oom_kills[-1]
+        watched = self._watched[pid]
+        if self._options.gdb_mode == "attach":
+            self._with_tracer(watched, lambda _: self._attach(watched))
+        watched.shared.oversight.admitted = True
+
+    def _attach(self, watched: Watched) -> None:
+        from ..gdb.attached import Tracer
+
+        if watched.pid not in self._tracers and not watched.gdb_trouble:
+            program = self._options.gdb_path
+            tracer = Tracer(program, watched.pid, watched.shared.progress.exit_address, self._options.tool_timeout)
+            self._tracers[watched.pid] = tracer
+            tracer.attach()
+
+    def _follow_gdb(self, watched: Watched) -> None:
+        def follow(tracer: Tracer | None) -> None:
+            while tracer and not tracer.ended and (stop := tracer.poll()):
+                self.responder.stopped_by_gdb(watched, stop, tracer)
+
+        self._with_tracer(watched, follow)
+
+    def _with_tracer(self, watched: Watched, action: Callable[[Tracer | None], object]) -> None:
+        """If gdb fails in `action`, the process is set free of it and the action is done without."""
+        try:
+            action(self._tracers.get(watched.pid))
+        except ToolError as error:
+            watched.gdb_trouble = f"gdb added nothing because it {error}."
+            watched.shared.oversight.lost_gdb = True
+            if tracer := self._tracers.pop(watched.pid, None):
+                tracer.end()
+            procfs.send(watched.pid, signal.SIGCONT)
+            action(None)
+        if watched.pid in self._tracers and self._tracers[watched.pid].ended:
+            del self._tracers[watched.pid]
+
+    def _forget(self, pid: int) -> None:
+        self._dumps.pop(pid, None)
+        if pid in self._exit_notices:
+            os.close(self._exit_notices.pop(pid))
+        if pid in self._tracers:
+            self._tracers.pop(pid).gdb.tool.end()

@@ -1,0 +1,1 @@
+"""Guards the workers of pytest-xdist."""
