@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pytest
 
 from .child.recorder import Recorder, recorder_of
+from .child.spoiled import Spoilers, retire
 from .child.survived import Survived
 from .compat.adapters import adapters_of
 from .compat.check import check_private_api
-from .compat.hooks import Proceed, intercept, outermost
+from .compat.hooks import Proceed, intercept
 from .ipc.death import Death
 from .outcome.results import results_of
 from .settings import SETTINGS
@@ -19,6 +20,7 @@ from .system import debug_log
 from .system.stdlib import os
 
 if TYPE_CHECKING:
+    from .child.selection import Selection
     from .isolate.parent import Isolator
 
 __tracebackhide__ = True
@@ -41,7 +43,9 @@ class Dispatcher:
         check_private_api(config)
         self._config, self._settings = config, config.stash[SETTINGS]
         self._past: Past | None = None
+        self._selection: Selection | None = None
         self._isolator: Isolator | None = None
+        self._has_isolated_tests = False
         #: While a test is in hand, any call of the protocol is our own.
         self._is_busy = False
         self._pid = os.getpid()
@@ -49,6 +53,7 @@ class Dispatcher:
         config.add_cleanup(lambda: debug_log.writers.remove(trace))
         results_of(config)
         config.pluginmanager.register(Survived(config))
+        config.pluginmanager.register(Spoilers(config))
         config.pluginmanager.register(self)
         intercept(config, {"pytest_runtest_protocol": self._protocol})
 
@@ -57,24 +62,32 @@ class Dispatcher:
         self._config.pluginmanager.register(past)
         intercept(self._config, {"pytest_make_collect_report": self._collect_unless_fatal})
 
-    @outermost
+    def select(self, selection: Selection) -> None:
+        self._selection = selection
+        self._config.pluginmanager.register(selection)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         check_private_api(self._config)
-        recorder = recorder_of(self._config)
-        is_isolated_already = recorder and not recorder.spec.reports_itself
-        if not (is_isolated_already or session.config.option.collectonly) and any(map(self._isolates, session.items)):
-            from .isolate.parent import Isolator
+        self._has_isolated_tests = any(map(self._isolates, session.items))
+        try:
+            return (yield)
+        finally:
+            if self._isolator and self._is_in_own_process:
+                self._isolator.children.end()
 
-            self._isolator = Isolator(self._config)
-        return (yield)
+    @property
+    def _is_in_own_process(self) -> bool:
+        """A test's own fork may have run on into pytest."""
+        recorder = recorder_of(self._config)
+        return recorder.is_in_own_process if recorder else os.getpid() == self._pid
 
     def _isolates(self, item: pytest.Item) -> bool:
         return bool(self._settings.isolate_all or item.get_closest_marker("isolate"))
 
     def _protocol(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
         item, recorder = arguments["item"], recorder_of(self._config)
-        # A test's own fork may have run on into pytest.
-        if self._is_busy or not (recorder.is_in_own_process if recorder else os.getpid() == self._pid):
+        if self._is_busy or not self._is_in_own_process:
             return proceed()
         if self._past and self._past.is_done(item):
             return True
@@ -88,15 +101,17 @@ class Dispatcher:
     def _dispatch(
         self, item: pytest.Item, nextitem: pytest.Item | None, proceed: Proceed, recorder: Recorder | None
     ) -> None:
-        if recorder and not recorder.spec.reports_itself:
-            from .child.isolated import run_here
-
-            run_here(recorder, item, nextitem)
+        if recorder and self._selection:
+            self._selection.run(recorder, item, nextitem)
             return
+        if self._has_isolated_tests and self._isolator is None:
+            from .isolate.parent import Isolator
+
+            self._isolator = Isolator(self._config, self._isolates)
         death = self._past.take_death(item) if self._past else None
         isolated = self._isolator is not None and self._isolates(item)
         if self._isolator and not isolated:
-            self._isolator.reap()
+            self._isolator.children.end()
         if recorder:
             recorder.begin(item, resumed=death is not None, runs_here=not isolated)
         try:
@@ -117,6 +132,9 @@ class Dispatcher:
         finally:
             if recorder:
                 recorder.end()
+        goes_on = nextitem and not (item.session.shouldfail or item.session.shouldstop)
+        if recorder and recorder.is_spoiled and goes_on and recorder.is_in_own_process:
+            retire(recorder, item)
 
     def _collect_unless_fatal(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
         death = self._past.death_in_collection(arguments["collector"].nodeid) if self._past else None

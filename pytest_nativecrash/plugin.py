@@ -11,7 +11,8 @@ from .compat.startup import do_not_rewrite_us
 from .settings import SETTINGS, add_options, resolve
 
 _MARKER = (
-    "isolate(timeout=None, mem_limit=None, cpu_limit=None, *, start='auto', env=None, expect=None, match=None): "
+    "isolate(timeout=None, mem_limit=None, cpu_limit=None, *, start='auto', env=None, expect=None, match=None, "
+    "scope='function', inherit=None): "
     "run this test in a process of its own, so that a native crash fails only this test"
 )
 _ON_CAPTURE = pytest.StashKey[Callable[[], None]]()

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 from typing import Any, NamedTuple
 
 import pytest
 
 GDB_MODES = ("auto", "off", "attach", "prompt")
+SCOPES = ("function", "class", "module")
 
 
 class Settings(NamedTuple):
@@ -25,6 +27,11 @@ class Settings(NamedTuple):
     core_limit: int
     tool_timeout: float
     exit_crash_fails: bool
+    #: Of the tests that `isolate_all` isolates.
+    scope: str
+    inherit: tuple[str, ...]
+    restarts_by_fork: bool
+    restart_on: tuple[re.Pattern[str], ...]
 
 
 SETTINGS = pytest.StashKey[Settings]()
@@ -33,7 +40,7 @@ SETTINGS = pytest.StashKey[Settings]()
 class _Option(NamedTuple):
     #: The ini key, and the flag with dashes for underscores.
     name: str
-    #: None for a switch.
+    #: None for a switch, and the ini type for a list.
     metavar: str | None
     help: str
     default: Any = None
@@ -43,6 +50,24 @@ class _Option(NamedTuple):
 _OPTIONS = (
     _Option("native_crash", None, "run the tests in a watched child process; a native crash fails one test"),
     _Option("native_crash_isolate", None, "as --native-crash, and give each test a process of its own"),
+    _Option("native_crash_scope", "SCOPE", "as --native-crash-isolate, with one process for each class or module"),
+    _Option(
+        "native_crash_inherit", "args", "fixtures that are set up once, in the parent of isolated tests", [], False
+    ),
+    _Option(
+        "native_crash_restart",
+        "MODE",
+        "auto (default): after a crash, restart by fork where that is safe; fresh: import everything again",
+        "auto",
+        False,
+    ),
+    _Option(
+        "native_crash_restart_on",
+        "linelist",
+        "regular expressions: after an exception that matches one, the next test gets a new process",
+        [],
+        False,
+    ),
     _Option(
         "native_crash_timeout",
         "SECONDS",
@@ -71,14 +96,21 @@ _OPTIONS = (
     ),
     _Option("native_crash_at_exit", "MODE", "error (default) or warn: what a crash at shutdown is", "error", False),
 )
-_CHOICES = {"native_crash_gdb": GDB_MODES, "native_crash_at_exit": ("error", "warn")}
+_CHOICES = {
+    "native_crash_gdb": GDB_MODES,
+    "native_crash_at_exit": ("error", "warn"),
+    "native_crash_scope": SCOPES,
+    "native_crash_restart": ("auto", "fresh"),
+}
 
 
 def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("nativecrash", "native crashes")
     for option in _OPTIONS:
         ini_type: Any = "bool" if option.metavar is None else "string"
-        if isinstance(option.default, float) and pytest.version_tuple >= (8, 4):
+        if isinstance(option.default, list):
+            ini_type = option.metavar
+        elif isinstance(option.default, float) and pytest.version_tuple >= (8, 4):
             ini_type = "float"  # so that TOML may hold a number
         parser.addini(option.name, option.help, ini_type, default=option.default)
         if option.has_flag:
@@ -88,10 +120,10 @@ def add_options(parser: pytest.Parser) -> None:
 
 def resolve(config: pytest.Config, flags: argparse.Namespace) -> Settings:
     value = {option.name.removeprefix("native_crash_"): _read(option, config, flags) for option in _OPTIONS}
-    implying = (value[name] for name in ("native_crash", "isolate", "timeout", "diagnose", "cores"))
+    implying = (value[name] for name in ("native_crash", "isolate", "scope", "timeout", "diagnose", "cores"))
     return Settings(
         guard=any(implying) or value["gdb"] in ("attach", "prompt"),
-        isolate_all=bool(value["isolate"]),
+        isolate_all=bool(value["isolate"] or value["scope"]),
         timeout=value["timeout"],
         gdb_mode=value["gdb"],
         gdb_program=value["gdb_path"],
@@ -102,7 +134,18 @@ def resolve(config: pytest.Config, flags: argparse.Namespace) -> Settings:
         core_limit=int(value["core_limit"] * 2**20),
         tool_timeout=value["tool_timeout"] or 60,
         exit_crash_fails=value["at_exit"] == "error",
+        scope=value["scope"] or "function",
+        inherit=tuple(name for word in value["inherit"] for name in word.split(",") if name),
+        restarts_by_fork=value["restart"] == "auto",
+        restart_on=tuple(map(_pattern, value["restart_on"])),
     )
+
+
+def _pattern(line: str) -> re.Pattern[str]:
+    try:
+        return re.compile(line)
+    except re.error as error:
+        raise pytest.UsageError(f"native_crash_restart_on: {line!r} is not a regular expression: {error}") from None
 
 
 def junit_path(config: pytest.Config) -> str | None:
@@ -127,7 +170,7 @@ def _read(option: _Option, config: pytest.Config, flags: argparse.Namespace) -> 
                 raise ValueError(f"{value:g} is not a number from 0 to a billion")
     except (TypeError, ValueError) as error:
         raise pytest.UsageError(f"{source}: {error}") from None
-    if value not in _CHOICES.get(option.name, (value,)):
+    if value is not None and value not in _CHOICES.get(option.name, (value,)):
         raise pytest.UsageError(f"{source}: {value!r} is not one of {', '.join(_CHOICES[option.name])}")
     is_path = option.metavar in ("PATH", "DIR") and value
     path = str(value)

@@ -10,6 +10,7 @@ from .compat.check import check_private_api
 from .compat.options import override
 from .compat.startup import early_workerinput
 from .dispatch import dispatcher_of
+from .guard.fork_server.fingerprint import FirstImport
 from .guard.parent import guard
 from .ipc.child_spec import PLUGIN_NAME, ChildSpec
 from .ipc.shared_state import SharedState
@@ -51,11 +52,13 @@ def start(config: pytest.Config, args: list[str]) -> Recorder | None:
     elif not spec.reports_itself:
         from .child.selection import Selection
 
-        config.pluginmanager.register(Selection(config, spec))
+        dispatcher.select(Selection(config, spec))
     elif spec.restarted_from is not None:
         from .guard.resume import Resumption
 
         dispatcher.heed(Resumption(config, recorder))
+    elif settings.restarts_by_fork:
+        config.pluginmanager.register(FirstImport(recorder))
     return recorder
 
 

@@ -26,12 +26,20 @@ def death_of(
     as_announced = progress.has_finished and returncode == progress.exit_status and not shared.observed
     if as_announced or progress.stage == Stage.REPLACED:
         return None
+    if progress.stage == Stage.RETIRED and returncode == 0 and not shared.observed:
+        _end_dependants(pid, shared)
+        return None
     from ..outcome.conclude import conclude
 
     events, end = read_events(shared, journal_start)
     shared.journal.cut(end)  # A torn event would hide those that are added later.
     death = conclude(shared, returncode, events, invocation, only_test)
-    # Its servers and workers have nobody left to stop them. A watcher that saw it die has done so.
-    if death and CAN_HOLD and not shared.observed:
-        kill_dependants(pid, shared.folder)
+    if death:
+        _end_dependants(pid, shared)
     return death
+
+
+def _end_dependants(pid: int, shared: SharedState) -> None:
+    """Its servers and workers have nobody left to stop them. A watcher that saw it die has done so."""
+    if CAN_HOLD and not shared.observed:
+        kill_dependants(pid, shared.folder)

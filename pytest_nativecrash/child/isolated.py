@@ -1,4 +1,4 @@
-"""In the child of an isolated test or an experiment: runs a test, and leaves all reporting to the parent."""
+"""In the child of an isolated test or an experiment: runs its tests, and leaves all reporting to the parent."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import multiprocessing.process
 import sys
 import traceback
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any, NoReturn
 
 import pytest
@@ -14,35 +14,39 @@ import pytest
 from ..compat.adapters import adapters_of
 from ..compat.fixtures import disown_fixtures, tear_down_for
 from ..compat.hooks import outermost, run_protocol
-from ..ipc.child_spec import ChildSpec, Isolation
+from ..ipc.child_spec import ChildSpec, Isolation, Turn
 from ..ipc.journal import StopAsked
 from ..ipc.shared_state import SharedState
 from ..ipc.status import Stage
 from ..system.debug_log import ignoring
 from ..system.forking import flush_streams
-from ..system.stdlib import atexit, open, os
+from ..system.stdlib import atexit, open, os, time
 from .leftovers import wait_for_threads
-from .limits import limit_resources
+from .limits import limited
 from .recorder import Recorder, follow
 
 __tracebackhide__ = True
 
+_LONGEST_NAP = 0.01
 
-def run_in_forked_child(item: pytest.Item, spec: ChildSpec, shared: SharedState) -> NoReturn:
+
+def run_in_forked_child(items: list[pytest.Item], spec: ChildSpec, shared: SharedState) -> NoReturn:
+    """`items` are the tests that it may be given."""
+    config = items[0].config
     try:
-        recorder = follow(item.config, spec, shared)
+        recorder = follow(config, spec, shared)
         recorder.keep_output()
         recorder.keep_log_records()
-        for adapter in adapters_of(item.config):
+        for adapter in adapters_of(config):
             adapter.after_fork()
         processes: Any = multiprocessing.process
         # Freeing what the parent owns would run its finalizers here, so this frame keeps it until the end.
-        _inherited = disown_fixtures(item), processes._children
+        _inherited = disown_fixtures(items), processes._children
         processes._children = set()
         # Exit handlers run last to first, so the parent's are never reached.
         atexit.register(_leave, recorder)
         with contextlib.suppress(pytest.exit.Exception, KeyboardInterrupt):  # The journal has told the parent.
-            run_here(recorder, item, None)
+            take_turns(recorder, items)
         for process in multiprocessing.active_children():
             if process.daemon:
                 process.terminate()
@@ -68,20 +72,64 @@ def _leave(recorder: Recorder) -> None:
     os._exit(0)
 
 
-def run_here(recorder: Recorder, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+def take_turns(recorder: Recorder, items: list[pytest.Item]) -> None:
+    """Runs one test after another, as the parent names them."""
     spec = recorder.spec
-    isolation = spec.isolation if spec.isolation and nextitem is None else Isolation()
-    recorder.begin(item, resumed=False, runs_here=True, limit=isolation.timeout)
-    limit_resources(isolation)
-    if isolation.expect:
-        item.config.pluginmanager.register(_MustDie(isolation))
+    turn, attempts_done = spec.first_turn, spec.attempts_done
+    by_id = dict(zip(spec.nodeids, find_items(items, spec.nodeids), strict=True))
+    last = None
     try:
-        if spec.attempts_done:
-            from ..outcome.report_crash import Reenactment
+        while turn and (item := by_id[turn.nodeid]):
+            following = by_id.get(turn.following or "")
+            last = item if following else None
+            run_here(recorder, item, following, turn.isolation, attempts_done)
+            attempts_done = 0
+            turn = _next_turn(recorder) if following and not recorder.is_spoiled else None
+    finally:
+        if last:  # It has kept its fixtures for a test that does not come.
+            recorder.set_limit(recorder.timeout)
+            with ignoring(Exception, pytest.fail.Exception, pytest.skip.Exception):
+                tear_down_for(last, None)
 
-            Reenactment(item, spec.attempts_done, None, recorder.count_from).play(None)
-        else:
-            run_protocol(item, nextitem)
+
+def find_items(items: list[pytest.Item], nodeids: Sequence[str]) -> list[pytest.Item | None]:
+    by_id = {item.nodeid: item for item in items}
+    # xdist before 3.9 adds a test's group to its id, in workers only.
+    return [by_id.get(nodeid) or by_id.get(nodeid.rpartition("@")[0]) for nodeid in nodeids]
+
+
+def _next_turn(recorder: Recorder) -> Turn | None:
+    shared, parent = recorder.shared, os.getppid()
+    recorder.end()
+    flush_streams()
+    # The parent has the last test's reports, so a crash from here on is the next one's.
+    recorder.progress.begin_test("", Stage.IDLE)
+    recorder.progress.pauses += 1
+    recorder.handlers.wake_watcher()
+    began = time.monotonic()
+    while shared.is_paused:
+        if os.getppid() != parent:
+            return None
+        time.sleep(min((time.monotonic() - began) / 8, _LONGEST_NAP))
+    turn: Turn | None = shared.turns.read("next")
+    return turn
+
+
+def run_here(
+    recorder: Recorder, item: pytest.Item, nextitem: pytest.Item | None, isolation: Isolation, attempts_done: int = 0
+) -> None:
+    recorder.begin(item, resumed=False, runs_here=True, limit=isolation.timeout)
+    must_die = _MustDie(isolation)
+    if isolation.expect:
+        item.config.pluginmanager.register(must_die)
+    try:
+        with limited(isolation):
+            if attempts_done:
+                from ..outcome.report_crash import Reenactment
+
+                Reenactment(item, attempts_done, None, recorder.count_from).play(nextitem)
+            else:
+                run_protocol(item, nextitem)
     except pytest.exit.Exception as error:
         recorder.note(StopAsked("exit", error.msg, error.returncode))
         raise
@@ -95,8 +143,8 @@ def run_here(recorder: Recorder, item: pytest.Item, nextitem: pytest.Item | None
     for flag in ("shouldstop", "shouldfail"):
         if reason := getattr(item.session, flag):
             recorder.note(StopAsked(flag, reason))
-    if nextitem:
-        recorder.end()
+    if isolation.expect:
+        item.config.pluginmanager.unregister(must_die)
 
 
 class _MustDie:

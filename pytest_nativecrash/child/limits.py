@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
+from collections.abc import Iterator
 
 from ..ipc.child_spec import Isolation
+from ..system.debug_log import ignoring
 
 if sys.platform != "win32":
     from ..system.stdlib import resource
@@ -20,3 +23,18 @@ def limit_resources(isolation: Isolation) -> None:
         if limit:
             # The hard limit stays: at the soft one comes SIGXCPU, which leaves a stack.
             resource.setrlimit(kind, (limit if hard == resource.RLIM_INFINITY else min(limit, hard), hard))
+
+
+@contextlib.contextmanager
+def limited(isolation: Isolation) -> Iterator[None]:
+    """The next test in this child has limits of its own."""
+    before = {}
+    if sys.platform != "win32" and (isolation.mem_limit or isolation.cpu_limit):
+        before = {kind: resource.getrlimit(kind) for kind in (resource.RLIMIT_DATA, resource.RLIMIT_CPU)}
+    limit_resources(isolation)
+    try:
+        yield
+    finally:
+        for kind, limits in before.items():
+            with ignoring(ValueError):  # The test has lowered the hard limit.
+                resource.setrlimit(kind, limits)

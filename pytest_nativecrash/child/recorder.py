@@ -48,14 +48,16 @@ class Recorder:
             os.register_at_fork(after_in_child=self._leave_status_to_parent)
         config.pluginmanager.register(self)
 
-    def follow(self, spec: ChildSpec, shared: SharedState) -> None:
+    def follow(self, spec: ChildSpec, shared: SharedState, join: bool = False) -> None:
         """Also how a forked child turns from its parent's shared state to its own."""
         self.spec, self.shared, self.progress = spec, shared, shared.progress
         self._pid = os.getpid()
         #: Where the events of this process begin.
         self.journal_start = shared.journal.size()
-        self.handlers = arm(shared, spec.contact, join=spec.wait_for_gdb or spec.role == "worker")
+        self.handlers = arm(shared, spec.contact, join=join or spec.wait_for_gdb or spec.role == "worker")
         self._log_copy: Descriptor | None = None
+        #: A test has left it unfit for the next.
+        self.is_spoiled = False
         if not spec.reports_itself:
             unheard = {"pytest_runtest_logstart": skip, "pytest_runtest_logfinish": skip}
             noted = {

@@ -11,10 +11,12 @@ from ..compat.hooks import outermost
 from ..compat.options import override
 from ..compat.reporting import Mute
 from ..compat.startup import override_ini
-from ..ipc.child_spec import ChildSpec
+from ..ipc.child_spec import ChildSpec, Isolation
 from ..outcome.results import results_of
 from ..system.stdlib import os
 from .continuation import Continuation
+from .isolated import find_items, run_here, take_turns
+from .recorder import Recorder
 
 
 class Selection:
@@ -43,16 +45,15 @@ class Selection:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         collected = list(items)
         yield
-        by_id = {item.nodeid: item for item in collected}
-        # xdist before 3.9 adds a test's group to its id, in workers only.
-        found = (by_id.get(nodeid) or by_id.get(nodeid.rpartition("@")[0]) for nodeid in self._spec.nodeids)
-        items[:] = filter(None, found)
+        items[:] = filter(None, find_items(collected, self._spec.nodeids))
 
-    @outermost
-    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
-        """Live logs and the debugger write to the terminal."""
-        self._mute.turn(on=False)
+    def run(self, recorder: Recorder, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+        """For each item of the session."""
+        self._mute.turn(on=False)  # Live logs and the debugger write to the terminal.
         try:
-            return (yield)
+            if self._spec.first_turn is None:  # In an experiment, the last test is the one that crashed.
+                run_here(recorder, item, nextitem, (not nextitem and self._spec.isolation) or Isolation())
+            elif item is item.session.items[0]:
+                take_turns(recorder, item.session.items)
         finally:
             self._mute.turn(on=True)

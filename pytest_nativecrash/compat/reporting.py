@@ -31,6 +31,11 @@ class Mute(io.StringIO):
             self._real, reporter._tw._file = None, self._real
 
 
+def write_line(config: pytest.Config, line: str) -> None:
+    if reporter := config.pluginmanager.get_plugin("terminalreporter"):
+        reporter.write_line(line, yellow=True)
+
+
 def backdate_session(config: pytest.Config, started: float) -> None:
     """Makes the terminal's and the XML's duration cover the children before this one."""
     reporter = config.pluginmanager.get_plugin("terminalreporter")

@@ -28,7 +28,8 @@ def diagnose_in_session(config: pytest.Config, crash: Crash, death: Death | None
         # It happened in this process, or in a child that began as its copy.
         events, _ = read_events(recorder.shared, recorder.journal_start)
         earlier, files = what_came_before(events, in_test=crash.phase != "collect")
-        death = (death or Death(crash, isolation=recorder.spec.isolation))._replace(earlier=earlier, files=files)
+        death = death or Death(crash, isolation=recorder.spec.isolation)
+        death = death._replace(earlier=earlier + death.earlier, files=files)
     # The experiments' time is not the test's.
     limit = recorder.progress.limit
     recorder.set_limit(0)

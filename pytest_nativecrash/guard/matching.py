@@ -7,15 +7,42 @@ from collections import Counter
 import pytest
 
 
+class Remaining:
+    """The tests of this session that no process has begun."""
+
+    def __init__(self, items: list[pytest.Item], first_collected: list[str] | None, begun: list[str]) -> None:
+        self.by_id = {item.nodeid: item for item in items}
+        # The same node id can be collected twice.
+        self._waiting: dict[str, list[pytest.Item]] = {}
+        for item in reversed(items):
+            self._waiting.setdefault(item.nodeid, []).append(item)
+        self.done: set[pytest.Item] = set()
+        #: The test that was begun last, if this session has it.
+        self.last: pytest.Item | None = None
+        #: Ids that are no longer collected, and were not begun.
+        self.lost: list[str] = []
+        nodeids = [item.nodeid for item in items]
+        if first_collected is not None and nodeids != first_collected:
+            self.done.update(_renamed_and_done(items, first_collected, begun))
+            self.lost = list((Counter(first_collected) - (Counter(nodeids) | Counter(begun))).elements())
+
+    def strike(self, nodeids: list[str]) -> None:
+        for nodeid in nodeids:
+            waiting = self._waiting.get(nodeid)
+            self.last = waiting.pop() if waiting else None
+            if self.last:
+                self.done.add(self.last)
+
+
 def put_in_order(items: list[pytest.Item], first_collected: list[str]) -> None:
     nodeids = [item.nodeid for item in items]
     if nodeids != first_collected:
-        positions = {key: position for position, key in enumerate(with_occurrence(first_collected))}
-        keys = dict(zip(items, with_occurrence(nodeids), strict=True))
+        positions = {key: position for position, key in enumerate(_with_occurrence(first_collected))}
+        keys = dict(zip(items, _with_occurrence(nodeids), strict=True))
         items.sort(key=lambda item: positions.get(keys[item], len(positions)))
 
 
-def renamed_and_done(items: list[pytest.Item], first_collected: list[str], begun: list[str]) -> list[pytest.Item]:
+def _renamed_and_done(items: list[pytest.Item], first_collected: list[str], begun: list[str]) -> list[pytest.Item]:
     """Of the tests with a new id, each function runs only as many as it has lost. Or a crash would never end."""
     now, first = {item.nodeid for item in items}, set(first_collected)
     vanished = Counter(_function(nodeid) for nodeid in first_collected if nodeid not in now)
@@ -35,14 +62,7 @@ def _function(nodeid: str) -> str:
     return nodeid.partition("[")[0]
 
 
-def lost(first_collected: list[str], now_collected: list[str], begun: list[str]) -> list[str]:
-    if first_collected == now_collected:
-        return []
-    return list((Counter(first_collected) - (Counter(now_collected) | Counter(begun))).elements())
-
-
-def with_occurrence(nodeids: list[str]) -> list[tuple[str, int]]:
-    """The same node id can be collected twice."""
+def _with_occurrence(nodeids: list[str]) -> list[tuple[str, int]]:
     seen: dict[str, int] = {}
     keys = []
     for nodeid in nodeids:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 import threading
 
 import pytest
 
 from ..child.launcher import Launcher
-from ..compat.adapters.coverage import Coverage
 from ..compat.hooks import intercept
 from ..compat.startup import started_from_console
 from ..ipc.cancel import Cancellation
@@ -16,6 +14,7 @@ from ..ipc.child_spec import ChildSpec
 from ..system import CAN_HOLD, debug_log
 from ..system.forking import fork_hazard
 from ..system.stdlib import open, os
+from .restarts import Restarts
 from .supervisor import Supervisor
 
 
@@ -29,19 +28,15 @@ def guard(config: pytest.Config, args: list[str]) -> ChildSpec | None:
     spec: ChildSpec | None = launcher.spec("guard", owns_process=owns_process, run_folder=launcher.shared.folder)
     logged: list[str] = []
     debug_log.writers.append(logged.append)
+    restarts = Restarts(config, launcher, forks)
     with cancellation.listening():
         while spec:
-            if forks:
-                Coverage(config).before_fork()
-            process = launcher.fork() if forks else launcher.spawn(spec)
+            spec, process = restarts.start(spec)
             if process is None:
                 debug_log.writers.remove(logged.append)
                 return spec
             spec = supervisor.see_out(process, spec)
-            if spec and forks:
-                # Once here, and not in each new child.
-                for name in ("pdb", ".resume", "..outcome.report_crash", "..outcome.raised"):
-                    importlib.import_module(name, __package__)
+    restarts.close()
     launcher.close()
     debug_log.writers.remove(logged.append)
     _add_to_debug_log(config, logged)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -12,10 +12,11 @@ from ..child.recorder import Recorder
 from ..compat.adapters import adapters_of
 from ..compat.hooks import Proceed, intercept, outermost
 from ..compat.options import override
-from ..compat.reporting import Mute, backdate_session
+from ..compat.reporting import Mute, backdate_session, write_line
 from ..compat.serialize import unpack_report
+from ..compat.temp_folders import adopt_basetemp
 from ..ipc.death import Death
-from ..ipc.journal import Planned, read_events
+from ..ipc.journal import Imported, Planned, read_events
 from ..outcome.history import History
 from ..outcome.replay import replay
 from ..outcome.stand_ins import (
@@ -28,8 +29,13 @@ from ..outcome.stand_ins import (
     report_stray_death,
     stand_in_reports,
 )
+from ..settings import SETTINGS
 from ..system.stdlib import gc
-from .matching import lost, put_in_order, renamed_and_done, with_occurrence
+from .matching import Remaining, put_in_order
+
+if TYPE_CHECKING:
+    from .fork_server.offer import Offer
+    from .fork_server.server import ForkServer
 
 __tracebackhide__ = True
 
@@ -39,20 +45,44 @@ _NAMES_SHOWN = 20
 class Resumption:
     def __init__(self, config: pytest.Config, recorder: Recorder) -> None:
         self._config, self._recorder, self._spec = config, recorder, recorder.spec
-        self._history = history = History(read_events(recorder.shared)[0])
+        events, self._journal_read = read_events(recorder.shared)
+        self._history = history = History(events)
         self._is_cancelled = recorder.shared.oversight.winds_up
         self._mute = Mute(config)
-        self._done: set[pytest.Item] = set()
-        self._caught_up = False
+        self._remaining: Remaining | None = None
+        #: How many of the begun tests have been struck from those.
+        self._struck = 0
+        self._offer: Offer | None = None
+        self._server: ForkServer | None = None
+        self._has_taken_over = False
         self._due: Death | None = None
         config.pluginmanager.register(Continuation(config, history.basetemp, history.pinned_options, takes_over=True))
         if self._spec.stop_reason:
             override(config, "alone")
             intercept(config, {"pytest_collection": self._collect_nothing, "pytest_runtestloop": self._run_nothing})
+        elif self._spec.server_socket is not None:
+            from .fork_server.offer import Offer  # Linux only
+
+            self._offer = Offer(config, recorder, history, self._spec.server_socket)
+            config.pluginmanager.register(self._offer)
 
     def is_done(self, item: pytest.Item) -> bool:
-        self._catch_up(item.session, can_run=True)
-        return item in self._done
+        """A fork server walks through pytest's loop too, so that each worker starts at its own first test."""
+        session = item.session
+        if self._remaining is None and self._offer:
+            self._server = self._offer.take()
+        remaining = self._remaining or self._catch_up(session)
+        while not self._has_taken_over:
+            # A replayed failure may have asked the session to stop, and the crash must be reported before it does.
+            is_stopping = session.shouldfail or session.shouldstop
+            if item in remaining.done and not is_stopping and not (self._history.pending and item is remaining.last):
+                return True
+            if self._server and not self._server.fork_worker():
+                self._read_on()
+                self._catch_up(session)
+            else:
+                self._take_over(session, item)
+        return item in remaining.done
 
     def take_death(self, item: pytest.Item) -> Death | None:
         due, self._due = self._due, None
@@ -81,12 +111,12 @@ class Resumption:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         result = yield
-        self._catch_up(session, can_run=False)  # This child may have collected nothing.
+        self._take_over(session, None)  # No test may have been left for this child.
         return result
 
     @outermost
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
-        self._catch_up(session, can_run=False)  # It may have been stopped before its first test.
+        self._take_over(session, None)  # It may have been stopped before its first test.
         return (yield)
 
     def _collect_nothing(self, _: Proceed, arguments: dict[str, Any]) -> bool:
@@ -95,55 +125,76 @@ class Resumption:
 
     def _run_nothing(self, _: Proceed, arguments: dict[str, Any]) -> bool:
         session, left = arguments["session"], self._history.tests_left
-        self._catch_up(session, can_run=False)
+        self._take_over(session, None)
         if self._is_cancelled or left > 0:
             raise session.Interrupted(f"{self._spec.stop_reason}" + (f"; tests not run: {left}" if left > 0 else ""))
         return True
 
-    def _catch_up(self, session: pytest.Session, can_run: bool) -> None:
-        if self._caught_up:
-            return
-        self._caught_up = True
-        config, history, items = self._config, self._history, session.items
-        self._replay({item.nodeid: item for item in items})
-        for adapter in adapters_of(config):
-            adapter.ran_elsewhere(history.begun)
-        self._mute.turn(on=False)
-        if self._spec.stop_reason:
-            self._report_collection()
-        nodeids = [item.nodeid for item in items]
-        by_key = dict(zip(with_occurrence(nodeids), items, strict=True))
-        begun = with_occurrence(history.begun)
-        self._done = {by_key[key] for key in begun if key in by_key}
-        if history.planned is not None and nodeids != history.planned:
-            self._done.update(renamed_and_done(items, history.planned, history.begun))
-        dead_item = by_key.get(begun[-1]) if history.pending and begun and can_run else None
-        if history.pending and dead_item:
-            # At once: a replayed failure may have asked the session to stop.
-            self._due = history.pending
-            self._done.remove(dead_item)
-            following = next((item for item in items if item not in self._done and item is not dead_item), None)
-            config.hook.pytest_runtest_protocol(item=dead_item, nextitem=following)
-            self._done.add(dead_item)
-        elif history.pending:
-            log_reports(config, stand_in_reports(config, history.pending))
-        for death in history.other_deaths:
-            report_stray_death(config, death)
-        if can_run:
-            self._report_lost(lost(history.planned or [], nodeids, history.begun))
-        elif history.tests_left > 0 and (history.begun or history.other_deaths) and not self._is_cancelled:
-            reason = self._spec.stop_reason or "pytest did not get to the tests again after a crash"
-            log_error(config, NOT_RUN, ended_early(reason, history.tests_left))
+    def _read_on(self) -> None:
+        """What the last worker did."""
+        history, known_basetemp = self._history, self._history.basetemp
+        events, self._journal_read = read_events(self._recorder.shared, self._journal_read)
+        for event in events:
+            history.add(event)
+        if history.basetemp and history.basetemp != known_basetemp:
+            adopt_basetemp(self._config, history.basetemp, unlock=True)
 
-    def _replay(self, items: dict[str, pytest.Item]) -> None:
+    def _catch_up(self, session: pytest.Session) -> Remaining:
+        """With the part of the history that is new."""
+        history = self._history
+        remaining = self._remaining = self._remaining or Remaining(session.items, history.planned, history.begun)
+        begun, self._struck = history.begun[self._struck :], len(history.begun)
+        remaining.strike(begun)
+        results, history.results = history.results, []
         collecting = gc.isenabled()
         gc.disable()  # Everything made here stays alive, so collections would be wasted.
         try:
             with self._recorder.paused():
-                replay(self._config, self._history.results, items)
+                replay(self._config, results, remaining.by_id)
         finally:
             if collecting:
                 gc.enable()
+        for adapter in adapters_of(self._config):
+            adapter.ran_elsewhere(begun)
+        return remaining
+
+    def _take_over(self, session: pytest.Session, item: pytest.Item | None) -> None:
+        """Reports what the last process could not. `item` is where pytest's loop stands, if it runs any test."""
+        if self._has_taken_over:
+            return
+        self._has_taken_over = True
+        config, history = self._config, self._history
+        remaining = self._remaining or self._catch_up(session)
+        self._mute.turn(on=False)
+        self._note_imports()
+        if self._spec.stop_reason:
+            self._report_collection()
+        if self._offer and self._offer.news and config.getoption("verbose", 0) > 0:
+            write_line(config, self._offer.news)
+        if history.pending and item and remaining.last:
+            self._reenact(history.pending, remaining.last, item, remaining)
+        elif history.pending:
+            log_reports(config, stand_in_reports(config, history.pending))
+        for death in history.other_deaths:
+            report_stray_death(config, death)
+        if item or (session.items and remaining.done.issuperset(session.items)):
+            self._report_lost(remaining.lost)
+        elif history.tests_left > 0 and (history.begun or history.other_deaths) and not self._is_cancelled:
+            reason = self._spec.stop_reason or "pytest did not get to the tests again after a crash"
+            log_error(config, NOT_RUN, ended_early(reason, history.tests_left))
+
+    def _reenact(self, death: Death, dead_item: pytest.Item, item: pytest.Item, remaining: Remaining) -> None:
+        self._due = death
+        remaining.done.remove(dead_item)
+        if dead_item is not item:  # The loop would not come to it.
+            self._config.hook.pytest_runtest_protocol(item=dead_item, nextitem=None)
+            remaining.done.add(dead_item)
+
+    def _note_imports(self) -> None:
+        """Diagnosis asks which files a process has imported, and a worker's are its server's."""
+        if self._server and self._config.stash[SETTINGS].diagnose:
+            for file in self._history.files:
+                self._recorder.note(Imported(file))
 
     def _report_collection(self) -> None:
         config = self._config

@@ -34,6 +34,8 @@ class Supervisor:
             death = death_of(shared, process.pid, returncode, self._invocation, journal_start=self._journal_start)
             if death:
                 return self._after_death(death, spec)
+            if shared.progress.stage == Stage.RETIRED:
+                return self._restart(None, spec)
             if shared.oversight.lost_gdb and returncode < 0:
                 self.exit_status = shared.progress.exit_status
             if spec.restarted_from is not None and not shared.progress.has_reported:
@@ -43,12 +45,16 @@ class Supervisor:
         return None
 
     def _after_death(self, death: Death, spec: ChildSpec) -> ChildSpec | None:
-        shared, progress = self._shared, self._shared.progress
+        progress = self._shared.progress
         self._invocation = death.invocation or self._invocation
         if progress.has_reported or progress.has_finished or spec.stop_reason or death.crash.phase == "startup":
             self._give_up(death, None)
             return None
-        if errno := progress.write_error or journal.post_event(shared, journal.Died(death)):
+        return self._restart(death, spec)
+
+    def _restart(self, death: Death | None, spec: ChildSpec) -> ChildSpec | None:
+        shared = self._shared
+        if errno := shared.progress.write_error or (death and journal.post_event(shared, journal.Died(death))):
             self._give_up(death, journal.no_room(shared, errno))
             return None
         self._journal_start = shared.journal.size()
@@ -59,9 +65,11 @@ class Supervisor:
             self._cancellation.restart_clock()
         return spec
 
-    def _why_stop(self, death: Death) -> str | None:
+    def _why_stop(self, death: Death | None) -> str | None:
         if self._cancellation.signal:
             return f"cancelled by {self._cancellation.signal.name}"
+        if death is None:
+            return None
         if death.crash.phase == "exit":
             return "a crash while the session was finishing"
         if self._shared.progress.stage == Stage.REENACTING or not death.crash.nodeid:

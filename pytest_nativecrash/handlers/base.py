@@ -20,5 +20,8 @@ class Handlers:
     def wait_if_dying(self) -> None:
         """Keeps a normal exit from overtaking a fault in another thread."""
 
+    def wake_watcher(self) -> None:
+        """After a change of the status that it waits for."""
+
     def take_leave(self) -> None:
         """Just before `_exit(0)`."""

@@ -98,6 +98,10 @@ class Hold(Handlers):
         while not shared.oversight.admitted and time.monotonic() < deadline:
             time.sleep(0.002)
 
+    def wake_watcher(self) -> None:
+        with ignoring(OSError):
+            self._socket.write(WAKE)
+
     def take_leave(self) -> None:
         """Freeing a process's memory takes longer than a short test, and the watcher need not wait for it.
 

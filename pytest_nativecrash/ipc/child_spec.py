@@ -34,6 +34,9 @@ class Isolation(NamedTuple):
     env: dict[str, str] | None = None
     expect: str | None = None
     match: str | re.Pattern[str] | None = None
+    scope: str = "function"
+    #: None leaves it to the ini key.
+    inherit: tuple[str, ...] | None = None
 
     @property
     def expectation(self) -> str:
@@ -44,6 +47,15 @@ class Isolation(NamedTuple):
         if self.expect is None or crash.phase != "call" or self.expect not in (crash.kind, crash.signal):
             return False
         return self.match is None or bool(re.search(self.match, crash.message or ""))
+
+
+class Turn(NamedTuple):
+    """The next test for an isolated child that runs several."""
+
+    nodeid: str
+    isolation: Isolation
+    #: The test that it will be given after that, if any.
+    following: str | None
 
 
 class ChildSpec(NamedTuple):
@@ -62,11 +74,15 @@ class ChildSpec(NamedTuple):
     restarted_from: float | None = None
     #: Why no more tests are to be run.
     stop_reason: str | None = None
+    #: A socket to the guard, if the child may stay as a fork server.
+    server_socket: int | None = None
 
     # For "isolate" and "trial":
     files: tuple[str, ...] = ()
     nodeids: tuple[str, ...] = ()
     isolation: Isolation | None = None
+    #: For "isolate", which collects `nodeids` and runs those that it is given.
+    first_turn: Turn | None = None
     #: Attempts of the test that have been reported already.
     attempts_done: int = 0
     basetemp: str | None = None

@@ -36,6 +36,18 @@ class Planned(NamedTuple):
     nodeids: list[str]
 
 
+class Fingerprinted(NamedTuple):
+    """A hash of each value that the suite made as it was imported."""
+
+    values: dict[str, int]
+
+
+class Doubted(NamedTuple):
+    """Why a child did not stay as a fork server."""
+
+    reason: str
+
+
 class Began(NamedTuple):
     nodeid: str
     runs_here: bool
@@ -84,6 +96,8 @@ Event = (
     | Imported
     | Collected
     | Planned
+    | Fingerprinted
+    | Doubted
     | Began
     | Resumed
     | Logged

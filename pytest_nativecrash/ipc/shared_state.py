@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..system.descriptor import Descriptor
 from ..system.stdlib import ctypes, mmap, open, os, shutil, tempfile
-from .mailbox import Mailbox
+from .mailbox import Mailbox, Notices
 from .status import Oversight, Progress, Status
 
 _OUTPUT_FILES = ("stdout", "stderr", "log", "faulthandler")
@@ -33,6 +33,7 @@ class SharedState:
         #: The watcher's observation of the process's death, and those of its subprocesses' deaths.
         self.observed = Mailbox(partial(self.path, "observed"))
         self.inbox = Mailbox(partial(self.path, "inbox"))
+        self.turns = Notices(self.folder, "turns")
 
     @classmethod
     def create(cls, parent_folder: str | None) -> SharedState:
@@ -46,6 +47,11 @@ class SharedState:
         shared = cls(Address(folder, os.getpid(), tuple(file.number for file in kept)))
         shared._kept = kept
         return shared
+
+    @property
+    def is_paused(self) -> bool:
+        """An isolated child waits for its next turn."""
+        return bool(self.progress.pauses > self.oversight.turns)
 
     def path(self, name: str) -> str:
         """A test may empty the temporary folder. On Linux the files are then still reached through their keeper."""

@@ -39,6 +39,8 @@ class Stage(enum.IntEnum):
     IDLE = enum.auto()
     #: Has executed another program before its first test.
     REPLACED = enum.auto()
+    #: Leaves after a test that has spoiled it, so that a new process can go on.
+    RETIRED = enum.auto()
     #: pytest has written its reports.
     REPORTED = enum.auto()
     #: pytest has returned `exit_status`, after writing its reports.
@@ -57,6 +59,7 @@ class Progress(ctypes.Structure):
         ("phase", ctypes.c_uint8),
         ("logged", ctypes.c_uint8),  # bit `1 << phase` for each phase of this attempt that was reported
         ("attempt", ctypes.c_uint32),  # counts reruns of the test, from 1
+        ("pauses", ctypes.c_uint32),  # how often an isolated child has asked for its next turn
         ("started", ctypes.c_double),  # when the limit began, by time.monotonic()
         ("limit", ctypes.c_double),  # seconds allowed from then; 0 for no limit
         ("interactive", ctypes.c_bool),  # at a debugger's prompt
@@ -84,6 +87,10 @@ class Progress(ctypes.Structure):
     @property
     def has_finished(self) -> bool:
         return self.stage in (Stage.FINISHED, Stage.GAVE_UP, Stage.LEFT)
+
+    @property
+    def means_to_exit(self) -> bool:
+        return self.has_finished or self.stage == Stage.RETIRED
 
     def has_logged(self, phase: Phase) -> bool:
         return bool(self.logged >> phase & 1)
@@ -125,6 +132,7 @@ class Oversight(ctypes.Structure):
         ("admitted", ctypes.c_bool),  # the watcher has answered `join`
         ("inspecting", ctypes.c_bool),  # it or one of its subprocesses is being read
         ("lost_gdb", ctypes.c_bool),
+        ("turns", ctypes.c_uint32),  # how often it has been answered
         ("inbox_size", ctypes.c_uint64),
         ("oom_kills", ctypes.c_int64),  # the kernel's count a little while ago
     )

@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 from ..ipc.child_spec import Isolation
+from ..settings import SCOPES, SETTINGS
 from ..system import CAN_HOLD
 from ..system.stdlib import signal
 
@@ -20,7 +21,7 @@ def isolation_of(item: pytest.Item) -> Isolation:
     """Raises ValueError, naming the argument, if one is wrong."""
     mark = item.get_closest_marker("isolate")
     if mark is None:
-        return Isolation()
+        return Isolation(scope=item.config.stash[SETTINGS].scope)
     try:
         inspect.signature(_checked).bind(*mark.args, **mark.kwargs)
     except TypeError as error:
@@ -37,6 +38,8 @@ def _checked(
     env: Any = None,
     expect: Any = None,
     match: Any = None,
+    scope: Any = "function",
+    inherit: Any = None,
 ) -> Isolation:
     for name, value in (("timeout", timeout), ("mem_limit", mem_limit), ("cpu_limit", cpu_limit)):
         is_number = isinstance(value, int | float) and not isinstance(value, bool)
@@ -63,8 +66,15 @@ def _checked(
             re.compile(match).search("")
         except (TypeError, re.error) as error:
             _require(False, "match", match, f"a regular expression ({error})")
+    _require(scope in SCOPES, "scope", scope, "'function', 'class' or 'module'")
+    if inherit is not None:
+        is_names = isinstance(inherit, list | tuple | set) and all(isinstance(name, str) for name in inherit)
+        _require(is_names, "inherit", inherit, "a list of fixture names")
+        inherit = tuple(inherit)
     whole = (limit and math.ceil(limit) for limit in (mem_limit, cpu_limit))
-    return Isolation(timeout, next(whole), next(whole), start, dict(env) if env else None, expect, match)
+    return Isolation(
+        timeout, next(whole), next(whole), start, dict(env) if env else None, expect, match, scope, inherit
+    )
 
 
 def _is_environment(env: object) -> bool:

@@ -17,6 +17,10 @@ class History:
         self.planned: list[str] | None = None
         self.basetemp: str | None = None
         self.pinned_options: tuple[tuple[str, object], ...] = ()
+        self.fingerprint: dict[str, int] | None = None
+        #: The test files that were imported, in that order.
+        self.files: dict[str, None] = {}
+        self.doubt: str | None = None
         #: Reports, warnings and plugins' state, to be replayed.
         self.results: list[Event] = []
         #: Node ids of the tests that were begun, once for each time.
@@ -51,6 +55,12 @@ class History:
                 self.pinned_options = pinned_options
             case journal.BasetempMade(path):
                 self.basetemp = path
+            case journal.Imported(file):
+                self.files[file] = None
+            case journal.Fingerprinted(values):
+                self.fingerprint = values
+            case journal.Doubted(reason):
+                self.doubt = reason
             case journal.Collected(report):
                 self.collect_reports.append(report)
             case journal.Died(death):

@@ -24,13 +24,17 @@ def has_native_threads() -> bool:
 
 
 def has_own_threads() -> bool:
-    """Ask just after a fork: by then, libraries that prepare for one (OpenBLAS) have stopped theirs."""
+    return own_threads() > 0
+
+
+def own_threads() -> int:
+    """Besides this one. Ask just after a fork, when libraries that prepare for one (OpenBLAS) have stopped theirs."""
     others = thread_count() - 1
     if others:
         frames = sys._current_frames()
         frames.pop(threading.get_ident(), None)
         others -= sum(map(_belongs_to_runner, frames.values()))
-    return others > 0
+    return others
 
 
 def _belongs_to_runner(innermost: FrameType) -> bool:

@@ -180,7 +180,13 @@ class LinuxEvents:
         return self._watched.get(pid)
 
     def _admit(self, pid: int, address: Address) -> None:
-        if pid not in self._watched:
+        server = next((one for one in self._watched.values() if one.shared.folder == address.folder), None)
+        if server and server.pid != pid:  # A fork server's worker takes its place.
+            self._forget(server.pid)
+            del self._watched[server.pid]
+            self._watched[pid] = Watched(pid, server.shared)
+            self.take_on(self._watched[pid])
+        elif pid not in self._watched:
             self._watched[pid] = Watched(pid, SharedState(address))
             self._watched[pid].shared.oversight.oom_kills = self._oom_kills[-1]
         watched = self._watched[pid]

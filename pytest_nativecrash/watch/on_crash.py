@@ -58,7 +58,7 @@ class CrashResponder:
         self._stop_and_close(watched, Request(watched.pid, watched.pid, stuck=True), known, tracer)
 
     def stopped_by_gdb(self, watched: Watched, stop: FatalStop, tracer: Tracer) -> None:
-        if watched.observed or (stop.signal is None and watched.shared.progress.has_finished):
+        if watched.observed or (stop.signal is None and watched.shared.progress.means_to_exit):
             tracer.resume()
             return
         known = Evidence(

@@ -37,14 +37,17 @@ class Watcher:
         """Returns the child's exit status, or minus its signal. What was seen of its death is in `shared`.
 
         At `give_up_at`, by time.monotonic(), the child is killed without being read.
-        A child that has taken its leave may still have to be reaped.
+        A child that has taken its leave may still have to be reaped. One that has paused gives 0, and stays watched.
         """
-        child = self._watched[process.pid] = Watched(process.pid, shared)
-        if self._events:
-            self._events.take_on(child)
+        if process.pid not in self._watched:
+            child = self._watched[process.pid] = Watched(process.pid, shared)
+            if self._events:
+                self._events.take_on(child)
         next_tick = time.monotonic() + TICK
         try:
             while (returncode := 0 if shared.progress.stage == Stage.LEFT else process.poll()) is None:
+                if shared.is_paused:
+                    return 0
                 if self._events:
                     self._events.wait(next_tick - time.monotonic())
                 else:
@@ -59,11 +62,15 @@ class Watcher:
             process.kill()
             raise
         finally:
-            if self._events:
-                self._events.release_all()
-            for watched in self._watched.values():
-                _relay_stderr(watched)
-            self._watched.clear()
+            if not shared.is_paused or process.poll() is not None:
+                self._release_all()
+
+    def _release_all(self) -> None:
+        if self._events:
+            self._events.release_all()
+        for watched in self._watched.values():
+            _relay_stderr(watched)
+        self._watched.clear()
 
     def close(self) -> None:
         if self._events:

@@ -10,6 +10,7 @@ import pytest
 from ..child.recorder import Recorder
 from ..compat.adapters import adapters_of
 from ..compat.hooks import hook_without, outermost
+from ..compat.reporting import write_line
 from ..compat.serialize import is_subtest
 from ..compat.xdist_session import XdistSession, has_said_goodbye, process_of
 from ..ipc.death import Death
@@ -114,7 +115,8 @@ class Controller:
         if finished:  # xdist may not know yet, and hand it out again.
             self._notices.post(key_of(self._lane(node), finished), Notice(None, worker_id))
         if death is None:
-            self._report_unwatched(node)
+            if worker.shared.progress.stage != Stage.RETIRED:
+                self._report_unwatched(node)
         elif death.in_test and death.crash.nodeid == finished:
             self._fruitless_deaths = 0
             self._report_stray(death)
@@ -188,9 +190,8 @@ class Controller:
         for worker_id, death in list(self._posted.items()):
             log_reports(self._config, self._reports_for(self._nodes[worker_id], death))
         left = self._collected - len(self._with_outcome)
-        terminal = self._config.pluginmanager.get_plugin("terminalreporter")
-        if self._deaths and left > 0 and terminal:
-            terminal.write_line(f"pytest-nativecrash: tests not run: {left}", yellow=True)
+        if self._deaths and left > 0:
+            write_line(self._config, f"pytest-nativecrash: tests not run: {left}")
 
     def _reports_for(self, node: Any, death: Death) -> list[pytest.TestReport]:
         reports = stand_in_reports(self._config, death)
