@@ -9,11 +9,15 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from .model import Crash
 from .report import document, summary, text
 from .report.safety import printable
 from .saved import BadInput, read_saved
+
+if TYPE_CHECKING:
+    from .unwind.later import SymbolFolders
 
 FOUND, NONE_FOUND, BAD_INPUT = 0, 1, 2
 MOST_CRASHES = 5_000
@@ -28,7 +32,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
+        symbols = _symbol_folders(options.symbols) if options.symbols else None
+        if options.symbols and symbols is None:
+            return BAD_INPUT
         crashes, complete = _collect(options.files)
+        if symbols:
+            crashes = [symbols.named(crash) for crash in crashes]
         if options.json and (crashes or complete):
             sys.stdout.write(document.dumps(crashes))
         elif crashes:
@@ -56,8 +65,26 @@ def _parser() -> argparse.ArgumentParser:
     )
     explain.add_argument("files", nargs="+", metavar="FILE", help="a file, gzipped or not; - is standard input")
     explain.add_argument("--json", action="store_true", help="print the JSON record of every crash")
+    explain.add_argument(
+        "--symbols",
+        action="append",
+        metavar="DIR",
+        help="name the frames of a JSON report from the debug files or unstripped libraries under DIR",
+    )
     explain.add_argument("-v", "--verbose", action="count", help="show all frames and threads, with full names")
     return parser
+
+
+def _symbol_folders(folders: list[str]) -> SymbolFolders | None:
+    try:
+        from .unwind.later import SymbolFolders  # Its libraries are installed on Linux only.
+
+        return SymbolFolders(folders)
+    except ImportError as error:
+        _complain("--symbols", f"this needs pystack and pyelftools, on Linux: {error}")
+    except OSError as error:
+        _complain(error.filename or "--symbols", error.strerror or str(error))
+    return None
 
 
 def _collect(names: Sequence[str]) -> tuple[list[Crash], bool]:

@@ -3,11 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .model import Frame, Thread, crashed_frames
 
 #: How a note starts that tells why there is no live stack.
 NO_FRAMES = "There are no native frames because"
+
+
+class Quote(NamedTuple):
+    """A string constant that a frame's code loaded just before the call that it was in."""
+
+    frame: Frame
+    #: None stands for C's `stderr`.
+    text: str | None
+    #: It was passed to that very call.
+    is_argument: bool
 
 
 @dataclass(frozen=True)
@@ -40,6 +51,14 @@ class Evidence:
     platform: str | None = None
     #: The argument list of a subprocess, or of a program that is no test.
     command: tuple[str, ...] | None = None
+    #: Whether the crashed thread held the GIL. None when that is not known, or there is no GIL.
+    holds_gil: bool | None = None
+    #: The garbage collector was at work.
+    collecting: bool = False
+    #: The crashed thread was in code that was compiled at run time.
+    in_jit_code: bool = False
+    #: The string constants of the innermost frames.
+    quotes: tuple[Quote, ...] = ()
 
     @property
     def frames(self) -> tuple[Frame, ...]:

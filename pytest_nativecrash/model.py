@@ -26,6 +26,8 @@ KINDS = (
     "load-error",
     "unknown",
 )
+#: The process did not die by itself, so its stacks show where it was stuck.
+STUCK_KINDS = ("timeout", "killed")
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..evidence import Evidence
-from ..model import Advice, Crash
+from ..model import Advice, Crash, Thread
 from .advice import RULES, Case
-from .blame import culprit_of, python_location_of
+from .blame import is_users, python_location_of, suspects
 from .command import Rerun
+from .cython import with_pyx_names
+from .dying import helper_depth
 from .kind import kind_of
 from .recursion import fold_recursion
 from .signature import signature_of
@@ -18,14 +20,15 @@ __all__ = ["analyse"]
 
 def analyse(evidence: Evidence, nodeid: str | None = None, rerun: Rerun | None = None) -> Crash:
     nodeid = nodeid or evidence.nodeid
-    threads = tuple(replace(thread, frames=fold_recursion(thread.frames)) for thread in evidence.threads)
-    evidence = replace(evidence, threads=threads)
+    evidence = replace(evidence, threads=tuple(_tidied(thread, nodeid) for thread in evidence.threads))
     kind = kind_of(evidence)
+    blamed = suspects(evidence.frames[helper_depth(evidence) :])
+    culprit = next(iter(blamed), None)
     advice: list[Advice] = []
     notes = list(evidence.notes)
     for rule in RULES:
         try:
-            advice += rule(Case(kind, evidence, rerun))
+            advice += rule(Case(kind, evidence, rerun, culprit))
         except Exception as error:  # A broken rule must not cost the crash.
             notes.append(f"The advice rule {rule.__name__} failed: {error!r}")
     return Crash(
@@ -36,13 +39,22 @@ def analyse(evidence: Evidence, nodeid: str | None = None, rerun: Rerun | None =
         exit_status=evidence.exit_status,
         message=evidence.message,
         fault_address=None if evidence.fault_address is None else hex(evidence.fault_address),
-        culprit=culprit_of(evidence.frames),
-        python_location=python_location_of(threads, nodeid),
-        threads=threads,
+        culprit=culprit,
+        python_location=python_location_of(evidence.threads, nodeid),
+        threads=evidence.threads,
         stack_source=evidence.stack_source,
-        signature=signature_of(kind, evidence),
+        signature=signature_of(kind, evidence, blamed),
         advice=tuple(advice),
         instruction=evidence.instruction,
         notes=tuple(notes),
         command=evidence.command,
     )
+
+
+def _tidied(thread: Thread, nodeid: str | None) -> Thread:
+    frames = []
+    for frame in with_pyx_names(fold_recursion(thread.frames)):
+        if frame.language == "python" and (frame.arguments or frame.locals) and not is_users(frame, nodeid):
+            frame = replace(frame, arguments=None, locals=None)
+        frames.append(frame)
+    return replace(thread, frames=tuple(frames))

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import shlex
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from ..evidence import Evidence
-from ..model import Advice
-from .command import Rerun, assignments
+from ..model import STUCK_KINDS, Advice, Frame
+from .blame import native_call
+from .command import Rerun, shell_line
 from .duplicates import duplicate_libraries, origin_of
-from .engines import ENGINES
+from .engines import ENGINES, OPENMP_LIBRARY, Engine
+from .mistakes import lacks_gil, miscounts_references, rivals
+from .names import base_name
+from .roles import Role, role_of
 
 _CORRUPT_RECORD = re.compile(r"RecordIO|recordio(?:_split)?\.cc")
 _MISSING_LIBRARY = re.compile(
@@ -19,6 +24,9 @@ _MISSING_LIBRARY = re.compile(
     r"|Error loading shared library ([^\s:]+)"
 )
 _MISMATCHED_LIBRARY = re.compile(r"(/[^\s:'\"]+): (?:undefined symbol|version )")
+# numba gives each function that it compiles a version tag.
+_NUMBA_FUNCTION = re.compile(r"\[abi:v\d+\]")
+_GDB = ("gdb", "-batch", "-ex", "run", "-ex", "thread apply all bt", "--args")
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,7 @@ class Case:
     evidence: Evidence
     #: None for a saved log, where the command is unknown.
     rerun: Rerun | None
+    culprit: Frame | None = None
 
     @property
     def clues(self) -> str:
@@ -34,8 +43,25 @@ class Case:
         names = (f"{frame.function or ''} {frame.library or ''}" for frame in self.evidence.frames)
         return "\n".join([self.evidence.error_type or "", self.evidence.message or "", *names])
 
-    def command(self, flag: str) -> str | None:
-        return self.rerun.command(flag) if self.rerun else None
+    @property
+    def tests(self) -> Rerun | None:
+        """Set when there is a pytest to give flags to."""
+        return self.rerun if self.rerun and not self.rerun.is_program else None
+
+    def with_variables(self, env: Mapping[str, str]) -> str:
+        if self.rerun:
+            return self.rerun.command(env=env)
+        return shell_line((), env, self.evidence.platform == "windows")
+
+    def under_valgrind(self, id: str, lead: str, tools: str) -> Advice:
+        """`lead` ends where the name of the tools that diagnosis uses would follow."""
+        if self.tests:
+            return Advice(id, f"{lead} with {tools}:", self.tests.command("--native-crash-diagnose"))
+        if self.rerun:
+            return Advice(
+                id, f"{lead} with valgrind:", self.rerun.under(("valgrind", "-q"), {"PYTHONMALLOC": "malloc"})
+            )
+        return Advice(id, f"{lead}, run the program under valgrind with PYTHONMALLOC=malloc.")
 
 
 def _synchronous_engine(case: Case) -> Iterator[Advice]:
@@ -48,32 +74,94 @@ def _synchronous_engine(case: Case) -> Iterator[Advice]:
         # Frameworks use OpenMP inside their operators; their own switch tells more.
         incidental = engine.id == "openmp-one-thread" and len(engines) > 1
         if not (already_on or incidental):
-            export = " ".join(["export", *assignments(engine.env)])
-            yield Advice(engine.id, engine.text, case.rerun.command(env=engine.env) if case.rerun else export)
+            yield _switch(engine, case)
+
+
+def _switch(engine: Engine, case: Case) -> Advice:
+    if not engine.plugin:
+        return Advice(engine.id, engine.text, case.with_variables(engine.env))
+    if case.tests:
+        rerun = replace(case.tests, options=("-p", engine.plugin, *case.tests.options))
+        return Advice(engine.id, engine.text, rerun.command())
+    return Advice(engine.id, f"{engine.text.removesuffix(':')}, begin the program with {engine.statement}.")
+
+
+def _gil_not_held(case: Case) -> Iterator[Advice]:
+    if lacks_gil(case.kind, case.evidence):
+        yield Advice(
+            "gil-not-held",
+            "This thread called Python's C API without holding the GIL. Move the call out of the code that releases "
+            "the GIL, or put it between PyGILState_Ensure and PyGILState_Release.",
+        )
+
+
+def _reference_count(case: Case) -> Iterator[Advice]:
+    if miscounts_references(case.kind, case.evidence):
+        lead = (
+            "Python came upon a broken object while collecting or freeing. The usual cause is an earlier Py_DECREF "
+            "too many, or a Py_INCREF too few, in an extension. To find it"
+        )
+        yield case.under_valgrind("reference-count", lead, "valgrind")
+
+
+def _thread_safety(case: Case) -> Iterator[Advice]:
+    if case.kind not in STUCK_KINDS and case.culprit and rivals(case.evidence.threads, case.culprit):
+        library = base_name(case.culprit.library or "")
+        yield Advice(
+            "thread-safety",
+            f"Another Python thread was inside {library} at the same moment. If the crash goes away with one lock "
+            "around the calls, they are not safe to make from several threads.",
+        )
+
+
+def _numba_boundscheck(case: Case) -> Iterator[Advice]:
+    evidence = case.evidence
+    if case.kind not in ("segfault", "bus-error", "heap-corruption"):
+        return
+    names = [frame.function for frame in native_call(evidence.frames) if frame.function and not frame.library]
+    may_be_numbas = evidence.in_jit_code and not names and any("/numba/" in path for path in evidence.libraries)
+    if may_be_numbas or any(map(_NUMBA_FUNCTION.search, names)):
+        text = "numba checks no index. To get an IndexError in place of a stray access (remove any cache=True first):"
+        yield Advice("numba-boundscheck", text, case.with_variables({"NUMBA_BOUNDSCHECK": "1"}))
 
 
 def _heap_check(case: Case) -> Iterator[Advice]:
-    if case.kind == "heap-corruption":
-        text = "The heap was damaged earlier; this stack shows where that was noticed. "
-        if case.rerun:
-            text += "To find the stray write with the debug allocators and valgrind:"
-        else:
-            text += "To find the stray write, run the program under valgrind with PYTHONMALLOC=malloc."
-        yield Advice("heap-check", text, case.command("--native-crash-diagnose"))
+    explained = lacks_gil(case.kind, case.evidence) or miscounts_references(case.kind, case.evidence)
+    if case.kind == "heap-corruption" and not explained:
+        lead = "The heap was damaged earlier; this stack shows where that was noticed. To find the stray write"
+        yield case.under_valgrind("heap-check", lead, "the debug allocators and valgrind")
 
 
 def _attach_gdb(case: Case) -> Iterator[Advice]:
     evidence = case.evidence
-    if evidence.platform:
-        return
     has_stack = any(frame.language == "native" for frame in evidence.frames)
-    if has_stack or not evidence.fatal or case.kind in ("killed", "load-error") or evidence.signal == "SIGKILL":
+    if has_stack or not evidence.fatal or evidence.platform or evidence.signal == "SIGKILL":
         return
-    if case.rerun:
-        text = "gdb, attached from the start, sees the deaths that no handler does:"
+    # A sanitizer prints its own stacks, and LeakSanitizer refuses to run under a debugger.
+    if case.kind in ("killed", "load-error", "sanitizer"):
+        return
+    text = "gdb, attached from the start, sees the deaths that no handler does:"
+    if case.tests:
+        yield Advice("attach-gdb", text, case.tests.command("--native-crash-gdb=attach"))
+    elif case.rerun:
+        yield Advice("attach-gdb", text, case.rerun.under(_GDB))
     else:
-        text = "There is no native stack. To get one: gdb -batch -ex run -ex 'thread apply all bt' --args PROGRAM"
-    yield Advice("attach-gdb", text, case.command("--native-crash-gdb=attach"))
+        yield Advice("attach-gdb", f"There is no native stack. To get one: {shlex.join(_GDB)} PROGRAM")
+
+
+def _symbols(case: Case) -> Iterator[Advice]:
+    culprit = case.culprit
+    if not culprit or not culprit.library or culprit.line or role_of(culprit) is not Role.EXTENSION:
+        return
+    # A printed trace may lack lines that its library has.
+    if case.evidence.stack_source not in ("live", "gdb"):
+        return
+    text = f"{base_name(culprit.library)} has no {'lines' if culprit.function else 'names'} here. Build it with -g"
+    if culprit.build_id:
+        text += (
+            ", or give the JSON report to whoever has its debug files: pytest-nativecrash explain --symbols DIR FILE"
+        )
+    yield Advice("symbols", text if culprit.build_id else f"{text}, and do not strip it.")
 
 
 def _duplicate_library(case: Case) -> Iterator[Advice]:
@@ -112,13 +200,32 @@ def _corrupt_record(case: Case) -> Iterator[Advice]:
 
 
 def _fork_unsafe(case: Case) -> Iterator[Advice]:
-    if case.evidence.forked_from_threads:
+    where = "in multiprocessing" if case.rerun and not case.tests else 'in multiprocessing, or isolate(start="spawn")'
+    if _waits_for_lost_team(case):
+        yield Advice(
+            "fork-unsafe",
+            "OpenMP waits for threads that this process does not have, as happens after a fork from one that had "
+            f'used OpenMP. Use the start method "spawn" ({where}).',
+        )
+    elif case.evidence.forked_from_threads:
         yield Advice(
             "fork-unsafe",
             "This process was forked from one with running threads, whose locks and pools do not survive a fork. "
-            'If the crash goes away with the start method "spawn" (in multiprocessing, or '
-            'isolate(start="spawn")), that is its cause.',
+            f'If the {"hang" if case.kind in STUCK_KINDS else "crash"} goes away with the start method "spawn" '
+            f"({where}), that is its cause.",
         )
+
+
+def _waits_for_lost_team(case: Case) -> bool:
+    def in_openmp(frame: Frame) -> bool:
+        return bool(OPENMP_LIBRARY.match(base_name(frame.library or "")))
+
+    evidence = case.evidence
+    inner = itertools.takewhile(lambda frame: role_of(frame) is Role.RUNTIME, evidence.frames)
+    names = [frame.function or "" for frame in inner if in_openmp(frame)]
+    has_team = any(in_openmp(frame) for thread in evidence.threads if not thread.crashed for frame in thread.frames)
+    at_barrier = bool(names) and not any("lock" in name or "critical" in name for name in names)
+    return case.kind in STUCK_KINDS and evidence.stack_source in ("live", "gdb") and at_barrier and not has_team
 
 
 def _rerun(case: Case) -> Iterator[Advice]:
@@ -131,8 +238,13 @@ RULES: tuple[Callable[[Case], Iterator[Advice]], ...] = (
     _corrupt_record,
     _duplicate_library,
     _synchronous_engine,
+    _gil_not_held,
+    _reference_count,
+    _thread_safety,
+    _numba_boundscheck,
     _heap_check,
     _attach_gdb,
     _fork_unsafe,
+    _symbols,
     _rerun,
 )

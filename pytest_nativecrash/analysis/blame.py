@@ -5,18 +5,20 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..model import Frame, Thread, crashed_frames
 from .names import base_name
-from .roles import Role, logs_fatal_error, role_of, runs_python
+from .roles import Role, is_borrowed, is_standard_module, logs_fatal_error, role_of, runs_python
 
 _PLUGIN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _RUNNER_FILES = re.compile(
-    r"[/\\](?:_pytest|pluggy|(?:site|dist)-packages[/\\](?:pytest|xdist|execnet|pytest_cov))[/\\]"
-    r"|[/\\](?:pytest|py\.test|runpy\.py|pytest_rerunfailures\.py)$|^<frozen runpy>$|^<string>$"
+    r"[/\\](?:_pytest|pluggy|(?:site|dist)-packages[/\\](?:pytest|xdist|execnet|pytest_cov|hypothesis))[/\\]"
+    r"|[/\\](?:pytest|py\.test|runpy\.py|(?:pytest_rerunfailures|_hypothesis_\w+)\.py)$|^<frozen runpy>$|^<string>$"
 )
 _INSTALLED_FILES = re.compile(r"[/\\](?:site|dist)-packages[/\\]|[/\\]lib(?:64)?/python\d[\d.t]*/|\\Lib\\|^<")
+#: How many frames of headers may lie between a fault and the author's frame that is blamed for it.
+_NEAR = 12
 
 
 def native_call(frames: Sequence[Frame]) -> list[Frame]:
@@ -35,9 +37,19 @@ def suspects(frames: Sequence[Frame]) -> list[Frame]:
     call = native_call(frames)
     extensions = [frame for frame in call[logging_depth(call) :] if role_of(frame) is Role.EXTENSION]
     if extensions:
-        return extensions
+        return _from_first(extensions, lambda frame: not is_borrowed(frame) and _is_authors(frame, extensions[0]))
     # The interpreter's loop is a suspect too when nothing else is.
-    return [frame for frame in frames[: len(call) + 1] if role_of(frame) is Role.INTERPRETER]
+    interpreter = [frame for frame in frames[: len(call) + 1] if role_of(frame) is Role.INTERPRETER]
+    return _from_first(interpreter, is_standard_module)
+
+
+def _from_first(frames: list[Frame], is_better: Callable[[Frame], bool]) -> list[Frame]:
+    return frames[next((index for index, frame in enumerate(frames[: _NEAR + 1]) if is_better(frame)), 0) :]
+
+
+def _is_authors(frame: Frame, innermost: Frame) -> bool:
+    """A frame with no name says less than a header's, and one in another library is not the header's user."""
+    return frame is innermost or bool(frame.function and frame.library == innermost.library)
 
 
 def culprit_of(frames: Sequence[Frame]) -> Frame | None:
@@ -50,14 +62,24 @@ def is_runner(frame: Frame) -> bool:
     return frame.language == "python" and (file.startswith(_PLUGIN_FOLDER) or bool(_RUNNER_FILES.search(file)))
 
 
+def is_installed(frame: Frame) -> bool:
+    return bool(_INSTALLED_FILES.search(frame.file or ""))
+
+
+def is_users(frame: Frame, nodeid: str | None) -> bool:
+    """A Python frame of the user's own code. A test file is the user's even when it is installed."""
+    if frame.language != "python" or not frame.file:
+        return False
+    in_test_file = nodeid and base_name(frame.file) == base_name(nodeid.partition("::")[0])
+    return bool(in_test_file) or not (is_runner(frame) or is_installed(frame))
+
+
+def runs_tests(thread: Thread) -> bool:
+    return any(map(is_runner, thread.frames))
+
+
 def python_location_of(threads: tuple[Thread, ...], nodeid: str | None) -> Frame | None:
     """The innermost line of the user's code in the crashed thread, or else in the test's thread."""
-    test_file = base_name(nodeid.partition("::")[0]) if nodeid else None
-    waiting = sorted(threads, key=lambda thread: not any(map(is_runner, thread.frames)))
-    for frame in itertools.chain(crashed_frames(threads), *(thread.frames for thread in waiting)):
-        if frame.language != "python" or not frame.file:
-            continue
-        # A test file is the user's even when it is installed.
-        if base_name(frame.file) == test_file or not (is_runner(frame) or _INSTALLED_FILES.search(frame.file)):
-            return frame
-    return None
+    waiting = sorted(threads, key=lambda thread: not runs_tests(thread))
+    frames = itertools.chain(crashed_frames(threads), *(thread.frames for thread in waiting))
+    return next((frame for frame in frames if is_users(frame, nodeid)), None)

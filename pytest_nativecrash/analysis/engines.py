@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+OPENMP_LIBRARY = re.compile(r"lib(?:gomp|omp|iomp5)[.-]")
 
 
 @dataclass(frozen=True)
@@ -15,10 +17,16 @@ class Engine:
     involved: re.Pattern[str]
     env: Mapping[str, str]
     text: str
-    #: What it means when the crash comes again with `env`.
+    #: What it means when the crash comes again with the switch in force.
     finding: str
     #: Set in the experiment only.
-    experiment_env: Mapping[str, str]
+    experiment_env: Mapping[str, str] = field(default_factory=dict)
+    #: For a switch that no variable sets: the pytest plugin that sets it, and the line that does so in a program.
+    plugin: str | None = None
+    statement: str | None = None
+    #: Parts of function names: one that shows the switch in force on a Python thread, one that shows it overruled.
+    in_force: str | None = None
+    overruled: str | None = None
 
 
 ENGINES = (
@@ -28,7 +36,6 @@ ENGINES = (
         {"CUDA_LAUNCH_BLOCKING": "1"},
         "CUDA runs kernels later than the line that launches them. To see that line:",
         "this line launched the kernel",
-        {},
     ),
     Engine(
         "naive-engine",
@@ -37,21 +44,26 @@ ENGINES = (
         "MXNet runs operators later than the line that asks for them. To see that line:",
         "this line queued the operator",
         {"DMLC_LOG_STACK_TRACE_DEPTH": "30"},
+        in_force="NaiveEngine::",
+        overruled="ThreadedEngine",
     ),
     Engine(
         "jax-sync-dispatch",
         re.compile(r"jaxlib/|libjax_common"),
-        {"JAX_CPU_ENABLE_ASYNC_DISPATCH": "false"},
+        {},
         "JAX runs computations later than the line that dispatches them. To see that line, on the CPU:",
         "this line dispatched the computation",
-        {},
+        plugin="pytest_nativecrash.sync_jax",
+        statement='jax.config.update("jax_cpu_enable_async_dispatch", False)',
+        in_force="Executable::Execute",
     ),
     Engine(
         "openmp-one-thread",
-        re.compile(r"lib(?:gomp|omp|iomp5)[.-]|\._omp_fn\.|\.omp_outlined"),
+        re.compile(rf"{OPENMP_LIBRARY.pattern}|\._omp_fn\.|\.omp_outlined"),
         {"OMP_NUM_THREADS": "1"},
         "This ran in an OpenMP team. With one thread the stack reaches its caller, and a race goes away:",
         "it crashes with one thread too, so it is no race within the team",
-        {},
+        # The code's own `num_threads` beats OMP_NUM_THREADS, but not this.
+        {"OMP_THREAD_LIMIT": "1"},
     ),
 )

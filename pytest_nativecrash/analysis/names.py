@@ -26,6 +26,8 @@ def base_name(path: str) -> str:
 @functools.lru_cache(maxsize=4096)
 def short_name(function: str) -> str:
     """No return type or parameters, and one word for each list of template arguments."""
+    if function.startswith(("-[", "+[")):  # Objective-C
+        return function
     literals: list[str] = []
 
     def protect(match: re.Match[str]) -> str:

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from ..evidence import NO_FRAMES, Evidence
 from ..model import Thread, crashed_frames
-from .blame import logging_depth
+from .dying import last_words
+from .roles import is_sanitizer
 
 # An error message does not explain these signals: it was printed by something that carried on.
 _UNANNOUNCED = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGKILL", "SIGTERM", "SIGXCPU")
-_LONGEST_MESSAGE = 2000
 _EXPLAINS_A_FAULT = (None, "sanitizer", "stack-overflow")
 
 
@@ -21,6 +21,9 @@ def with_printed(seen: Evidence, printed: Sequence[Evidence]) -> Evidence:
     if seen.kind in ("timeout", "killed", "out-of-memory"):
         return seen
     fitting = [trace for trace in printed if trace.fatal and _fits(trace, seen)]
+    if not fitting and seen.signal in (None, "SIGABRT") and _may_be_sanitizers_end(seen):
+        # UBSan's and TSan's reports read the same whether or not the process then goes on.
+        fitting = [trace for trace in printed if trace.kind == "sanitizer"]
     if not fitting:
         return seen
     # faulthandler's banner may follow the message or trace that says more.
@@ -40,6 +43,8 @@ def with_printed(seen: Evidence, printed: Sequence[Evidence]) -> Evidence:
     use_told = (not _is_native(seen) or told.kind == "sanitizer") if _is_native(told) else not seen.frames
     if use_told and told.frames:
         joined = replace(joined, threads=_with_python_frames(told, seen), stack_source="output")
+    elif told.kind == "sanitizer":
+        joined = replace(joined, notes=joined.notes + (() if _is_native(seen) else told.notes))
     if use_told and _is_native(told):
         printed_instead = "The native frames are only those that the process printed, because"
         joined = replace(joined, notes=tuple(note.replace(NO_FRAMES, printed_instead) for note in joined.notes))
@@ -47,10 +52,8 @@ def with_printed(seen: Evidence, printed: Sequence[Evidence]) -> Evidence:
 
 
 def with_last_words(seen: Evidence, stderr: str) -> Evidence:
-    """A helper such as `qFatal` prints its message in no format of its own, and aborts at once."""
-    if seen.message or seen.signal != "SIGABRT" or not logging_depth(seen.frames):
-        return seen
-    return replace(seen, message=stderr.strip().rpartition("\n")[2][:_LONGEST_MESSAGE] or None)
+    """A library may print its message in no format that is known, and abort at once."""
+    return seen if seen.message else replace(seen, message=last_words(seen, stderr))
 
 
 def with_python_stacks(seen: Evidence, dumped: tuple[Thread, ...]) -> Evidence:
@@ -62,6 +65,11 @@ def with_python_stacks(seen: Evidence, dumped: tuple[Thread, ...]) -> Evidence:
     python = crashed_frames(dumped)
     own = (replace(thread, frames=thread.frames + python) if thread.crashed else thread for thread in seen.threads)
     return replace(seen, threads=(*own, *(thread for thread in dumped if not thread.crashed)))
+
+
+def _may_be_sanitizers_end(seen: Evidence) -> bool:
+    """With a stack, the sanitizer must be on it: the test may have aborted by itself, later."""
+    return not _is_native(seen) or any(map(is_sanitizer, seen.frames))
 
 
 def _is_native(evidence: Evidence) -> bool:
@@ -79,4 +87,6 @@ def _with_python_frames(told: Evidence, seen: Evidence) -> tuple[Thread, ...]:
     python = tuple(frame for frame in seen.frames if frame.language == "python")
     if not python:
         return told.threads + tuple(replace(thread, crashed=False) for thread in seen.threads)
-    return tuple(replace(thread, frames=native + python) if thread.crashed else thread for thread in seen.threads)
+    live = (replace(thread, frames=native + python) if thread.crashed else thread for thread in seen.threads)
+    # A sanitizer's other stacks, such as where a block was freed, are of the past.
+    return (*live, *(thread for thread in told.threads if told.kind == "sanitizer" and not thread.crashed))

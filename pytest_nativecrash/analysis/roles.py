@@ -28,6 +28,7 @@ RUNTIME_LIBRARIES = _any_of(
     r"lib(?:[almt]|ub|hwa)san[.-]|libclang_rt|vgpreload_",
     r"ld-(?:linux|musl|\d)|linux-(?:vdso|gate)|\[vdso",
     r"libsystem_\w+\.dylib|libdyld\.dylib|dyld$|libobjc\.|(?i:ucrtbase|ntdll|kernel32|kernelbase|vcruntime\d+)\.",
+    r"(?i:msvc(?:rt|[pr]\d+))\.|libuc[sm][.-]",
 )
 RUNTIME_FILES = _any_of(
     r"/include/c\+\+/|/libstdc\+\+-v3/|/libsupc\+\+/|/libgcc/|/libcxx(?:abi)?/|/include/(?:[\w-]+/)?bits/",
@@ -47,7 +48,7 @@ LIBC_FUNCTIONS = _any_of(
     r"__GI_|__libc_|__pthread_|pthread_|__assert|__stack_chk|__fortify|__chk_fail|_int_|_dl_|__lll_|futex_",
     r"__(?:mem|str|stp|wmem)\w+|_IO_|tcache_|malloc_|unlink_chunk|munmap_chunk|sysmalloc|__run_exit_handlers",
     r"(?:raise|gsignal|abort|exit|_exit|kill|c?free|[mc]alloc|realloc|clone3?|start_thread)$",
-    r"(?:mem(?:cpy|move|set|cmp)|str(?:len|n?cpy|n?cmp|n?cat))$",
+    r"(?:mem(?:cpy|move|set|cmp)|str(?:len|n?cpy|n?cmp|n?cat)|__kill|__abort|abort_message)$",
 )
 FATAL_LOGGING = _any_of(
     r"dmlc::(?:LogMessageFatal|StackTrace|LogCheckError)|mxnet::\w*(?:Logger|segfault_logger)",
@@ -61,13 +62,28 @@ FATAL_LOGGING = _any_of(
     r"_?Py_FatalError|_Py_FatalRefcountError|fatal_error(?:_exit)?$|faulthandler_(?:fatal_error|user|dump)",
 )
 INTERPRETER_LIBRARIES = _any_of(
-    r"(?:^|/)(?:lib)?[Pp]ython[\d.]*[dmtu]*(?:\.so[\d.]*|\.dylib|\.exe|\.dll)?$|/lib-dynload/|(?:^|/)_ctypes\."
+    r"(?:^|[/\\])(?:lib)?[Pp]ython[\d.]*[dmtu]*(?:\.so[\d.]*|\.dylib|\.exe|\.dll)?$|^org\.python\.python$",
+    r"/lib-dynload/|(?:^|[/\\])_ctypes\.",
 )
+SANITIZERS = _any_of(r"lib(?:[almt]|ub|hwa)san[.-]|libclang_rt\.\w*san|__(?:[almt]|ub)san|__sanitizer")
+# ctypes only passes a call on.
+STANDARD_MODULES = _any_of(r"/lib-dynload/(?!_ctypes\.)")
 INTERPRETER_FILES = _any_of(r"(?:^|/)(?:Objects|Python|Modules|Include|Parser|Programs)/|/include/python\d")
 INTERPRETER_FUNCTIONS = _any_of(
-    r"_Py[A-Z_]|Py_|Py(?:Object|Eval|Run|Number|Dict|List|Tuple|Unicode|Type|Mem|Err|Import|Method|CFunction)_"
+    r"_Py[A-Z_]|Py_|Py(?:Object|Eval|Run|Number|Dict|List|Tuple|Unicode|Type|Mem|Err|Import|Method|CFunction)_",
+    r"_TAIL_CALL_",
 )
-EVAL_FUNCTIONS = _any_of(r"_PyEval_EvalFrameDefault$|PyEval_EvalFrameEx$")
+#: An interpreter that is built with tail calls has a function for each instruction, in place of one loop.
+TAIL_CALL = "_TAIL_CALL_"
+EVAL_FUNCTIONS = _any_of(r"_PyEval_EvalFrameDefault$|PyEval_EvalFrameEx$", TAIL_CALL)
+# Code that is compiled into an extension, but that its author did not write: binding generators, installed headers.
+BORROWED_FUNCTIONS = _any_of(
+    r"<?(?:pybind11|nanobind|boost::python|pyo3|Py|swig|Swig)::|SWIG_|__Pyx_|__pyx_(?:pw|tp|getprop|setprop)_"
+)
+BORROWED_FILES = _any_of(
+    r"^/usr/(?:local/)?include/|/(?:site|dist)-packages/.*/include/|/\.cargo/registry/",
+    r"/include/(?:pybind11|nanobind|boost|eigen3|xtensor|pythonic)/",
+)
 # A lambda without debug information is inlined into these, so they are the author's code by another name.
 LAMBDA_HOSTS = _any_of(r"std::.*(?:::_M_invoke|::_M_run|__thread_proxy<.*>)$")
 _CXX_SOURCE = re.compile(r"\.(?:c|cc|cpp|cxx|h|hpp|cu)$")
@@ -77,6 +93,26 @@ def role_of(frame: Frame) -> Role:
     if frame.language == "python":
         return Role.PYTHON
     return _native_role(frame.function or "", frame.file or "", frame.library or "")
+
+
+def is_standard_module(frame: Frame) -> bool:
+    """Such as `_sqlite3`. It ranks below other extensions, but is no mere part of the interpreter."""
+    return bool(STANDARD_MODULES.search(frame.library or "")) and "Include/" not in (frame.file or "")
+
+
+def is_plumbing(frame: Frame) -> bool:
+    """A native frame that only passes a call on."""
+    role = role_of(frame)
+    return role is Role.RUNTIME or (role is Role.INTERPRETER and not is_standard_module(frame))
+
+
+def is_sanitizer(frame: Frame) -> bool:
+    return bool(SANITIZERS.match(base_name(frame.library or "")) or SANITIZERS.match(frame.function or ""))
+
+
+def is_borrowed(frame: Frame) -> bool:
+    named = frame.function and BORROWED_FUNCTIONS.match(short_name(frame.function))
+    return frame.language == "native" and bool(named or BORROWED_FILES.search(frame.file or ""))
 
 
 def logs_fatal_error(frame: Frame) -> bool:

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from ..evidence import Evidence
 from ..model import Frame
-from .blame import is_runner, suspects
+from .blame import is_runner
 from .names import base_name, frame_label
 from .roles import Role, role_of
 
 _DEPTH = 3
 _PATH = re.compile(r"(?:[\w.~-]*/)+")
+# All access violations have this message, so it tells no two of them apart.
+_BARE_STATUS = re.compile(r"[\w+ ]+ \(0x[0-9A-F]{8}\)")
 _NUMBER = re.compile(r"\b0x[0-9a-fA-F]+\b|(?<![\w.])\d+\b")
 
 
-def signature_of(kind: str, evidence: Evidence) -> str:
-    frames = suspects(evidence.frames)
+def signature_of(kind: str, evidence: Evidence, frames: Sequence[Frame]) -> str:
+    """`frames` are those that can be blamed, the culprit first."""
     cycle = [frame for frame in evidence.frames if frame.repeats]
     if kind == "stack-overflow" and cycle:
         # The stack runs out at any point of the cycle.
@@ -40,11 +43,14 @@ def _part(frame: Frame) -> str:
 
 
 def _context(kind: str, evidence: Evidence) -> list[str]:
-    if evidence.message and kind != "timeout":
-        return [generalised(evidence.message)]
+    message = evidence.message if kind != "timeout" else None
+    if message and not (evidence.platform == "windows" and _BARE_STATUS.fullmatch(message)):
+        return [generalised(message)]
     for frame in evidence.frames:
         if frame.language == "python" and not is_runner(frame):
             return [f"{base_name(frame.file or '')}:{frame.function}"]
+    if message:
+        return [generalised(message)]
     if evidence.signal:
         return [evidence.signal]
     return [] if evidence.exit_status is None else [f"status {evidence.exit_status}"]

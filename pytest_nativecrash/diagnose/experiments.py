@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from ..analysis.engines import ENGINES, Engine
-from ..model import Crash, Experiment
-from ..report.headline import headline
+from ..model import Crash, Experiment, Thread
+from ..report.headline import has_python, headline
 from ..system import CAN_HOLD
 from .trials import Outcome, Scenario, Trials
 from .valgrind import under_valgrind
@@ -24,13 +24,33 @@ def follow_ups(trials: Trials) -> Iterator[tuple[str, Callable[[Scenario], Exper
         yield "gdb", partial(_under_gdb, trials)
     if "heap-check" in advised:
         yield "debug-allocator", partial(_with_debug_allocators, trials)
+    if advised & {"heap-check", "reference-count"}:
         yield "valgrind", partial(under_valgrind, trials)
 
 
 def _synchronously(trials: Trials, engine: Engine, scenario: Scenario) -> Experiment:
     env = {**engine.env, **engine.experiment_env}
+    launcher = ("pytest", "-p", engine.plugin) if engine.plugin else ("pytest",)
+    command = trials.command(scenario, env, launcher=launcher)
+    if engine.plugin:
+        env["PYTEST_PLUGINS"] = ",".join(filter(None, [os.environ.get("PYTEST_PLUGINS"), engine.plugin]))
     outcome = trials.run(engine.id, scenario, env)
-    return _reported(engine.id, trials.command(scenario, env), outcome, engine.finding)
+    if outcome.same and not _ran_in_place(engine, outcome.same):
+        return Experiment(engine.id, command, 1, 1, "it crashed again, but still apart from the line that asked for it")
+    return _reported(engine.id, command, outcome, engine.finding)
+
+
+def _ran_in_place(engine: Engine, crash: Crash) -> bool:
+    """The program may overrule the switch, and the rerun then shows nothing new."""
+    if any(_calls(thread, engine.overruled) for thread in crash.threads):
+        return False
+    # A line that waits for its own work may still have a pool's threads do it.
+    asking = (thread for thread in crash.threads if any(frame.language == "python" for frame in thread.frames))
+    return has_python(crash) or any(_calls(thread, engine.in_force) for thread in asking)
+
+
+def _calls(thread: Thread, name: str | None) -> bool:
+    return name is not None and any(name in (frame.function or "") for frame in thread.frames)
 
 
 def _under_gdb(trials: Trials, scenario: Scenario) -> Experiment:

@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..analysis.blame import culprit_of
+from ..analysis.cython import with_pyx_names
 from ..analysis.names import base_name, frame_label
 from ..analysis.roles import Role, role_of
 from ..model import Experiment, Frame
 from ..outcome.records import with_source
 from ..report.lines import place
+from ..unwind.dwarf.cython import in_pyx
 from .trials import Scenario, Trials
 
 # Python's own allocator would hide its blocks from valgrind.
@@ -31,6 +33,8 @@ class Error(NamedTuple):
     culprit: Frame
     #: What valgrind says of the block, each with the frame where that happened.
     block: tuple[tuple[str, Frame | None], ...]
+    #: The interpreter used an object that the culprit had freed.
+    freed_too_early: bool = False
 
 
 def under_valgrind(trials: Trials, scenario: Scenario) -> Experiment:
@@ -44,10 +48,14 @@ def under_valgrind(trials: Trials, scenario: Scenario) -> Experiment:
     command = trials.command(scenario, _ENV, None, ("valgrind", "-q", *_OPTIONS, "python", "-m", "pytest"))
     errors = [error for path in sorted(Path(trials.folder).glob("valgrind-*.xml")) for error in read_errors(path)]
     if not errors:
-        finding = "it found no bad access outside the interpreter" if outcome.ran else outcome.not_reached
+        finding = "it found no bad access that an extension made or caused" if outcome.ran else outcome.not_reached
         return Experiment("valgrind", command, 1, 0, finding)
-    error = min(errors, key=lambda error: _KINDS.index(error.kind))
+    # After a wrong reference count, the first error is the one that is not yet a consequence of another.
+    counts_references = any(advice.id == "reference-count" for advice in trials.crash.advice)
+    error = errors[0] if counts_references else min(errors, key=lambda error: _KINDS.index(error.kind))
     lines = [f"{error.what} in {frame_label(error.culprit)}"]
+    if error.freed_too_early:
+        lines = [f"Python used an object that {frame_label(error.culprit)} had freed ({error.what})"]
     lines += [
         f"{text}: {frame_label(at)} {base_name(place(at, None))}".rstrip() if at else text for text, at in error.block
     ]
@@ -57,7 +65,7 @@ def under_valgrind(trials: Trials, scenario: Scenario) -> Experiment:
 
 
 def read_errors(path: Path) -> Iterator[Error]:
-    """Those in an extension's code. The file of a process that died is cut off, which is no fault."""
+    """Those in an extension's code, or in a block that one freed. A process that died leaves its file cut off."""
     with contextlib.suppress(ET.ParseError):
         for _, element in ET.iterparse(path):
             if element.tag == "error":
@@ -72,7 +80,7 @@ def _error(element: ET.Element) -> Error | None:
     culprit = culprit_of(frames)
     # The loader reads whole words past the ends of its strings.
     in_loader = any(base_name(frame.library or "").startswith("ld-") for frame in frames[:2])
-    if kind not in _KINDS or in_loader or culprit is None or role_of(culprit) is not Role.EXTENSION:
+    if kind not in _KINDS or in_loader:
         return None
     block: list[tuple[str, Frame | None]] = []
     for child in element:
@@ -80,7 +88,13 @@ def _error(element: ET.Element) -> Error | None:
             block.append((child.text or "", None))
         elif child.tag == "stack" and block:
             block[-1] = block[-1][0].removesuffix(" at"), culprit_of(_frames(child))
-    return Error(kind, element.findtext("what") or kind, culprit, tuple(block))
+    what = element.findtext("what") or kind
+    if culprit and role_of(culprit) is Role.EXTENSION:
+        return Error(kind, what, culprit, tuple(block))
+    freer = next((at for text, at in block if text.endswith("free'd")), None)
+    if freer and role_of(freer) is Role.EXTENSION:
+        return Error(kind, what, freer, tuple(block), freed_too_early=True)
+    return None
 
 
 def _frames(stack: ET.Element) -> list[Frame]:
@@ -88,5 +102,6 @@ def _frames(stack: ET.Element) -> list[Frame]:
     for frame in stack.iter("frame"):
         file, line = frame.findtext("file"), frame.findtext("line")
         path = os.path.join(frame.findtext("dir") or "", file) if file else None
-        frames.append(Frame("native", frame.findtext("fn"), path, int(line) if line else None, frame.findtext("obj")))
-    return frames
+        named = Frame("native", frame.findtext("fn"), path, int(line) if line else None, frame.findtext("obj"))
+        frames.append(in_pyx(named))
+    return with_pyx_names(frames)

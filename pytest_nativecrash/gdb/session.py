@@ -57,7 +57,11 @@ class Gdb:
         #: LWP -> gdb's own number for the thread.
         self.thread_numbers: dict[int, str] = {}
 
-    def attach(self) -> None:
+    def attach(self, with_symbols: bool = False) -> None:
+        """gdb learns of code that was compiled at run time only if it has the symbols as it attaches."""
+        if with_symbols:
+            self._has_symbols = True
+            self.console("set sysroot /")
         self.command(f"-target-attach {self.pid}")
         self.wait_for_stop()
 
@@ -134,11 +138,12 @@ class Gdb:
         values_left = _FRAMES_WITH_VALUES if is_stopped_thread else 0
         for level, listing in enumerate(listed["stack"]):
             values_left = _FRAMES_WITH_VALUES if listing.get("func") == _SIGNAL_FRAME else values_left - 1
-            frame = Frame()
+            name = listing.get("func", "??")
+            frame = Frame(function=None if name == "??" else demangle(name))
             if "line" in listing:
                 arguments, variables = self._values(number, level) if values_left >= 0 else (None, None)
                 frame = Frame(
-                    function=demangle(listing["func"]),
+                    function=frame.function,
                     file=listing.get("fullname") if os.path.exists(listing.get("fullname", "")) else listing["file"],
                     line=int(listing["line"]),
                     arguments=arguments,

@@ -26,7 +26,9 @@ def loads(text: str) -> list[Crash]:
         raise ValueError(f"not valid JSON: {error}") from None
     if not isinstance(document, dict) or not isinstance(document.get("crashes"), list):
         raise ValueError('not a crash report: it has no list of "crashes"')
-    if document.get("version") != VERSION:
+    if type(document.get("version")) is not int:
+        raise ValueError(f'not a crash report: its "version" is {document.get("version")!r}, and no whole number')
+    if document["version"] != VERSION:
         raise ValueError(
             f"the report has version {document.get('version')!r}, and this release reads version {VERSION}; "
             "upgrade pytest-nativecrash"

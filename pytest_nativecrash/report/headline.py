@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from ..analysis.blame import is_runner, runs_tests
 from ..analysis.names import base_name, frame_label
 from ..analysis.roles import Role, role_of
-from ..model import Crash
+from ..analysis.waits import Wait, deadlock, wait_in
+from ..model import STUCK_KINDS, Crash, Thread
 from .safety import clip, printable
 
 _SENTENCES = {
@@ -39,21 +41,43 @@ _NULL_PAGE = 4096
 
 def headline(crash: Crash) -> str:
     """At most 300 characters, on one line."""
-    if crash.signal:
-        text = crash.signal
-    elif crash.kind == "exit" and crash.exit_status is not None:
-        text = f"Exit with status {crash.exit_status}"
-    elif crash.kind == "unknown":
-        text = "Unknown death"
+    message = (crash.message or "").strip().partition("\n")[0]
+    if circle := deadlock(crash.threads):
+        # A thread that waits for itself has no other stack to point to.
+        text = f"Deadlock{_place(crash) if len(circle) == 1 else ''}: {_describe(circle)}"
+        text += f" ({message})" if message else ""
     else:
-        text = crash.kind.replace("-", " ").capitalize()
-    if crash.culprit:
-        text += f" in {clip(frame_label(crash.culprit), 150)}"
-        if crash.culprit.function and crash.culprit.library:
-            text += f" ({base_name(crash.culprit.library)})"
-    if crash.message:
-        text += ": " + crash.message.strip().partition("\n")[0]
+        text = _title(crash) + _place(crash) + (f": {message}" if message else "")
     return clip(printable(" ".join(text.split())), 300)
+
+
+def _title(crash: Crash) -> str:
+    if crash.signal:
+        return crash.signal
+    if crash.kind == "exit" and crash.exit_status is not None:
+        return f"Exit with status {crash.exit_status}"
+    return "Unknown death" if crash.kind == "unknown" else crash.kind.replace("-", " ").capitalize()
+
+
+def _place(crash: Crash) -> str:
+    culprit, line = crash.culprit, crash.python_location
+    in_extension = culprit is not None and role_of(culprit) is Role.EXTENSION
+    # Which of the interpreter's functions a sleep or a lock ends up in is of no interest.
+    if crash.kind in STUCK_KINDS and not in_extension and line and line.file and line.line:
+        return f" at {base_name(line.file)}:{line.line}"
+    if culprit is None:
+        return ""
+    library = f" ({base_name(culprit.library)})" if culprit.function and culprit.library else ""
+    return f" in {clip(frame_label(culprit), 150)}{library}"
+
+
+def _describe(circle: list[Thread]) -> str:
+    if len(circle) == 1:
+        return "a thread waits for a mutex that it holds itself"
+    waits = {wait_in(thread.frames) for thread in circle}
+    if waits == {Wait.MUTEX}:
+        return f"{len(circle)} threads wait for each other's mutex"
+    return f"{len(circle)} threads wait for each other" + (", one of them for the GIL" if Wait.GIL in waits else "")
 
 
 def sentence(crash: Crash) -> str:
@@ -62,27 +86,51 @@ def sentence(crash: Crash) -> str:
         text += f" at {crash.fault_address}"
         if (address := int(crash.fault_address, 16)) < _NULL_PAGE:
             text += " (close to null)" if address else " (a null pointer)"
-    circumstances = [
-        _thread(crash),
-        "in a subprocess of the test" if crash.process == "subprocess" else "",
-        _MOMENTS.get(crash.phase or "", ""),
-        "" if crash.fatal else "raised as a Python exception",
-    ]
+    circumstances = [_thread(crash), _process(crash), _MOMENTS.get(crash.phase or "", ""), _outcome(crash)]
     text = ", ".join([text, *filter(None, circumstances)]) + "."
     if crash.signal and crash.exit_status is not None:
         text += f" A handler then exited with status {crash.exit_status}."
     return text
 
 
+def _process(crash: Crash) -> str:
+    if crash.process != "subprocess":
+        return ""
+    return "in a subprocess of the test" if crash.nodeid else "in a subprocess"
+
+
+def _outcome(crash: Crash) -> str:
+    if crash.fatal:
+        return ""
+    return "and the process went on" if crash.kind == "sanitizer" else "raised as a Python exception"
+
+
 def _thread(crash: Crash) -> str:
     if not crash.fatal:
         return ""
+    if state := next((thread.state for thread in crash.threads if thread.crashed), None):
+        return f"with the thread {state}"
     if any("mxnet::engine::ThreadedEngine" in (frame.function or "") for frame in crash.frames):
         return "" if has_python(crash) else "in an MXNet engine thread"
+    if in_other_python_thread(crash):
+        return "in a thread other than the test's" if is_in_test(crash) else "in a thread other than the main one"
     seen_whole = crash.stack_source in ("live", "gdb") and len(crash.threads) > 1
     in_interpreter = any(role_of(frame) is Role.INTERPRETER for frame in crash.frames)
     return "in a native thread" if seen_whole and not has_python(crash) and not in_interpreter else ""
 
 
+def is_in_test(crash: Crash) -> bool:
+    return crash.phase == "call" and crash.process == "test"
+
+
 def has_python(crash: Crash) -> bool:
     return any(frame.language == "python" for frame in crash.frames)
+
+
+def in_other_python_thread(crash: Crash) -> bool:
+    """It was started through `threading`, or by native code while another thread runs the tests."""
+    python = [frame for frame in crash.frames if frame.language == "python"]
+    if not python or any(map(is_runner, python)):
+        return False
+    by_threading = base_name(python[-1].file or "") == "threading.py"
+    return by_threading or any(runs_tests(thread) for thread in crash.threads)

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..model import Frame
+
+_WIDEST_PLACE = 48
+_WIDEST_VALUES = 140
+_INSTALLED = re.compile(r".*[/\\](?:(?:site|dist)-packages|lib(?:64)?/python\d[\d.t]*)[/\\]")
 
 
 class Line(NamedTuple):
@@ -24,3 +30,29 @@ def place(frame: Frame, root: str | None) -> str:
         return ""
     file = frame.file.removeprefix(root.rstrip(os.sep) + os.sep) if root else frame.file
     return f"{file}:{frame.line}" if frame.line else file
+
+
+def short_place(frame: Frame, root: str | None) -> str:
+    """As `place`, without the folders that would make it too wide for a column."""
+    text = place(frame, root)
+    if len(text) <= _WIDEST_PLACE:
+        return text
+    text = _INSTALLED.sub("", text)
+    if len(text) <= _WIDEST_PLACE:
+        return text
+    *folders, kept = text.replace("\\", "/").split("/")
+    while folders and len(folders[-1]) + len(kept) + 3 <= _WIDEST_PLACE:
+        kept = f"{folders.pop()}/{kept}"
+    return f"…/{kept}" if folders else kept
+
+
+def values(frame: Frame, indent: str) -> Iterator[Line]:
+    """On one line where they fit, since most are short."""
+    for title, texts in (("arguments", frame.arguments), ("locals", frame.locals)):
+        rows: list[str] = []
+        for text in texts or ():
+            if rows and len(rows[-1]) + len(text) <= _WIDEST_VALUES:
+                rows[-1] += f", {text}"
+            else:
+                rows.append(text)
+        yield from (Line(f"{indent}{title}: {row}", "faint") for row in rows)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
+from ..analysis.blame import is_users, python_location_of, runs_tests
 from ..analysis.names import frame_label
-from ..model import Crash, Frame
-from .headline import has_python, headline, sentence
-from .lines import Line, counted, place
+from ..model import STUCK_KINDS, Crash, Frame
+from .headline import has_python, headline, in_other_python_thread, is_in_test, sentence
+from .lines import Line, counted, place, values
+from .output import without_message
 from .safety import clip, printable
-from .stack import stack_lines
+from .threads import thread_lines
 
 FRAMES_SHOWN = 30
 _MESSAGE_LINES = 12
@@ -32,11 +35,11 @@ def render(
         chain([Line(headline(crash), "headline")], _cause(crash)),
         findings(crash, root),
         _python_location(crash, root),
-        _stacks(crash, root, None if verbose else frames_shown),
+        thread_lines(crash, root, None if verbose else frames_shown),
         (Line(note) for note in crash.notes),
         _advice(crash),
-        [_signature(crash)],
-        _output(crash),
+        chain(_versions(crash), [_signature(crash)]),
+        chain(_output(crash), _lost_output(crash)),
         widest=_WIDEST_VERBOSE if verbose else _WIDEST,
     )
 
@@ -45,7 +48,9 @@ def repeated(crash: Crash, first_test: str, root: str | None) -> Iterator[Line]:
     """A crash whose stack has been printed already, for `first_test`."""
     lines = [Line(headline(crash), "headline"), Line(sentence(crash)), _signature(crash)]
     if crash.python_location:
-        lines.append(Line(f"  {_with_source(crash.python_location, root)}", "python"))
+        # There may be hundreds of these, so the first of the values share the line.
+        first, *rest = [*values(crash.python_location, "    ")] or [Line("")]
+        lines += [Line(f"  {_with_source(crash.python_location, root)}{first.text}", "python"), *rest]
     lines.append(Line(f"  The stack is that of {first_test}, above.", "faint"))
     if crash.output:
         tail = crash.output.split("\n")[-_REPEATED_OUTPUT_LINES:]
@@ -75,7 +80,7 @@ def plain(crash: Crash, verbose: bool = False, root: str | None = None) -> str:
 def body(crashes: Sequence[Crash], verbose: bool, root: str | None) -> str:
     """The crashes of one test, each signature once, short enough for any CI system."""
     reports = [
-        "\n".join(line.text for line in (*render(crash, verbose, root), *repetition(count)))
+        "\n".join(line.text for line in (*render(crash, verbose, root), *repetition(count, crash)))
         for crash, count in distinct(crashes)
     ]
     text = "\n\n".join(reports)
@@ -90,9 +95,15 @@ def distinct(crashes: Sequence[Crash]) -> list[tuple[Crash, int]]:
     return [(crash, count) for crash in crashes if (count := counts.pop((crash.process, crash.signature), 0))]
 
 
-def repetition(count: int) -> Iterator[Line]:
-    if count > 1:
-        yield Line(f"{count} subprocesses died in this way.")
+def repetition(count: int, crash: Crash | None = None) -> Iterator[Line]:
+    if count == 1:
+        return
+    if crash and not crash.fatal:
+        yield Line(f"This was reported {count} times.")
+    else:
+        yield Line(
+            f"{count} subprocesses {'were stuck' if crash and crash.kind in STUCK_KINDS else 'died'} in this way."
+        )
 
 
 def findings(crash: Crash, root: str | None) -> Iterator[Line]:
@@ -116,45 +127,42 @@ def _with_source(frame: Frame, root: str | None) -> str:
 def _cause(crash: Crash) -> Iterator[Line]:
     yield Line(sentence(crash))
     lines = (crash.message or "").splitlines()
+    if lines and printable(" ".join(lines[0].split())) in headline(crash):
+        del lines[0]
     for line in lines[:_MESSAGE_LINES]:
         yield Line(f"  {line}", "headline")
     if len(lines) > _MESSAGE_LINES:
         yield Line(f"  … {counted(len(lines) - _MESSAGE_LINES, 'more line')}", "faint")
     if crash.instruction:
         yield Line(f"Faulting instruction: {crash.instruction}")
+    if crash.command:
+        yield Line(f"Command: {' '.join(shlex.join(crash.command).splitlines())}")
 
 
 def _python_location(crash: Crash, root: str | None) -> Iterator[Line]:
-    if crash.python_location:
-        subject = "The test" if crash.phase == "call" and crash.process == "test" else "Python"
-        yield Line(f"{subject} was {'at' if has_python(crash) else 'waiting at'}", "title")
-        yield Line(f"  {_with_source(crash.python_location, root)}", "python")
-
-
-def _stacks(crash: Crash, root: str | None, most: int | None) -> Iterator[Line]:
-    stuck = crash.kind in ("timeout", "killed")
-    if crash.frames:
-        yield Line(f"{'Stuck' if stuck else 'Crashed'} thread, innermost first", "title")
-        yield from stack_lines(crash.frames, crash.culprit, root, most)
-    others = [thread for thread in crash.threads if not thread.crashed and thread.frames]
-    if most is not None and not stuck:
-        if others:
-            yield Line(f"  … {counted(len(others), 'other thread')} (-vv shows all)", "faint")
+    location = crash.python_location
+    if location is None:
         return
-    # The other side of a deadlock is in another thread. Pools of idle threads stand once.
-    alike: dict[tuple[Frame, ...], list[str]] = {}
-    for thread in others:
-        alike.setdefault(thread.frames, []).append(" ".join(str(part) for part in (thread.id, thread.name) if part))
-    for frames, names in alike.items():
-        yield Line("")
-        yield Line(f"Thread {', '.join(names)}", "title")
-        yield from stack_lines(frames, None, root, most)
+    subject = "The test" if is_in_test(crash) else "Python"
+    is_own = has_python(crash)
+    if in_other_python_thread(crash):
+        is_own = any(is_users(frame, crash.nodeid) for frame in crash.frames)
+        subject = "That thread" if is_own else subject
+    yield Line(f"{subject} was {'at' if is_own else 'waiting at'}", "title")
+    yield Line(f"  {_with_source(location, root)}", "python")
+    yield from values(location, "    ")
+    tests = [thread for thread in crash.threads if runs_tests(thread)]
+    if subject == "That thread" and (line := python_location_of(tuple(tests), crash.nodeid)):
+        yield Line(f"  while the test stood at {place(line, root)}", "python")
+        yield from values(line, "    ")
 
 
 def _advice(crash: Crash) -> Iterator[Line]:
     done = {experiment.id for experiment in crash.experiments if experiment.runs}
     if done & {"valgrind", "debug-allocator"}:
         done.add("heap-check")
+    if any(experiment.id == "valgrind" and experiment.crashes for experiment in crash.experiments):
+        done.add("reference-count")
     has_command = any(advice.id != "rerun" and "pytest" in (advice.command or "") for advice in crash.advice)
     for advice in crash.advice:
         if advice.id not in done and not (advice.id == "rerun" and (has_command or done)):
@@ -163,7 +171,20 @@ def _advice(crash: Crash) -> Iterator[Line]:
                 yield Line(f"  {advice.command}", "command")
 
 
+def _versions(crash: Crash) -> Iterator[Line]:
+    if crash.environment and crash.environment.packages:
+        named = [f"{name} {version}" for name, version in crash.environment.packages.items()]
+        named += [f"Python {crash.environment.python}"] if crash.environment.python else []
+        yield Line(f"Versions: {', '.join(named)}", "faint")
+
+
 def _output(crash: Crash) -> Iterator[Line]:
-    if crash.output:
+    if lines := without_message(crash.output or "", crash.message):
         yield Line("Last output", "title")
-        yield from (Line(f"| {line}".rstrip()) for line in crash.output.split("\n"))
+        yield from (Line(f"| {line}".rstrip()) for line in lines)
+
+
+def _lost_output(crash: Crash) -> Iterator[Line]:
+    """`exit` flushes; a signal does not."""
+    if crash.process == "test" and crash.fatal and (crash.signal or crash.kind in STUCK_KINDS):
+        yield Line("C's buffered stdout is lost with the process, so its last lines may be missing.", "faint")

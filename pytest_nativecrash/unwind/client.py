@@ -29,6 +29,8 @@ class Request(NamedTuple):
     in_hard_exit: bool = False
     #: gdb's stacks, in place of the unwinder's.
     native: NativeStacks | None = None
+    #: Read the locals of Python frames, and not only their arguments.
+    with_locals: bool = False
 
 
 class Examination(NamedTuple):

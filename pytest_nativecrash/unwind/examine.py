@@ -2,88 +2,158 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
+import re
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from ..analysis.blame import suspects
-from ..analysis.roles import Role, role_of
-from ..evidence import NO_FRAMES, Evidence
+from ..analysis.roles import Role, role_of, runs_python
+from ..evidence import NO_FRAMES, Evidence, Quote
 from ..model import Frame, Thread
 from ..system import procfs
 from .client import Examination, Request
 from .merge import merge
+from .naming import Namer
+from .native.literals import quotes_before
+from .native.waits import awaited_thread, state_and_call
+from .python.objects import Unreadable
+from .python.threads import read_interpreter
 from .signal_frames import Context, context_at, trampoline_addresses
-from .stacks import MOST_GDB_FRAMES, NativeStacks, PythonStacks, RawFrame
+from .stacks import MOST_GDB_FRAMES, Interpreter, NativeStacks, RawFrame, SystemCall
 from .symbols import AddressSpace
 
 _FRAMES_WITH_VALUES = 3
+#: How far from the fault to look for a library's last words, and for code that was compiled at run time.
+_INNER_FRAMES = 12
+_FREE_THREADED = re.compile(r"python3\.\d+t|cpython-3\d+t")
+_NO_JIT_NAMES = (
+    "A frame lies in code that was compiled at run time, which only gdb can name and unwind. "
+    "With gdb installed, --native-crash-gdb=auto asks it."
+)
+_NO_MUSL_TABLES = (
+    "The native stack ends early, in musl, which has no unwind tables. Its debug files have them (Alpine: musl-dbg)."
+)
+
+
+class _Stacks(NamedTuple):
+    native: NativeStacks
+    #: For the threads whose registers were read.
+    calls: dict[int, SystemCall | None]
+    python: Interpreter
+    notes: tuple[str, ...]
+
+
+class _Fault(NamedTuple):
+    #: How many frames of signal handlers stand on top of it.
+    depth: int = 0
+    context: Context | None = None
+    #: Set when this signal led to the one that the watcher saw.
+    first_signal: str | None = None
 
 
 def examine(request: Request) -> Examination:
+    pid = request.pid
     # Before the unwinder attaches: detaching may set threads going.
-    stack_pointers = {tid: procfs.stack_pointer(tid) for tid in procfs.thread_ids(request.pid)}
-    space = AddressSpace(procfs.mappings(request.pid))
-    native, python, notes = _stacks(request)
-    addresses = {frame.address for frames in native.values() for frame in frames}
-    reading = _Reading(native, space, trampoline_addresses(request.pid, addresses))
+    stack_pointers = {tid: procfs.stack_pointer(tid) for tid in procfs.thread_ids(pid)}
+    space = AddressSpace(procfs.mappings(pid))
+    stacks = _read_stacks(request, space)
+    native = stacks.native
+    trampolines = trampoline_addresses(pid, {frame.address for frames in native.values() for frame in frames})
+    namer = Namer(space, trampolines, has_lines=request.native is not None)
+    handlers = {
+        tid: [n for n, frame in enumerate(frames) if frame.address in trampolines] for tid, frames in native.items()
+    }
+    crashed = request.thread or _thread_in_handler(native, handlers, namer) or pid
 
-    crashed = request.thread or reading.thread_in_handler(request.pid)
-    # A stuck thread has no fault to start at.
-    handlers = [] if request.stuck else reading.handlers(crashed)
-    first_signal = procfs.fatal_signal_blocked(crashed) if len(handlers) + request.in_hard_exit > 1 else None
-    cut, context = 0, None
-    if handlers:
-        # Of nested handlers the outermost is the crash, if its signal is a fatal one.
-        nested = handlers if first_signal or request.in_hard_exit else handlers[:1]
-        stack_pointer = stack_pointers.get(crashed)
-        for index in nested:  # Each may have run on a stack of its own.
-            context = context_at(crashed, stack_pointer, native[crashed], index, space)
-            stack_pointer = context.stack_pointer if context else None
-        cut = nested[-1] + 1
-    frames = native.get(crashed, [])[cut:]
+    fault = _Fault()
+    if handlers.get(crashed) and not request.stuck:  # A stuck thread has no fault to start at.
+        fault = _fault(request, crashed, stack_pointers.get(crashed), native[crashed], handlers[crashed], space)
+    frames, context = native.get(crashed, [])[fault.depth :], fault.context
     jumped_nowhere = context is not None and not space.code_at(context.program_counter)
     if context and jumped_nowhere and request.native is None:
-        frames = _call_to_nowhere(request.pid, context, space)
+        frames = _call_to_nowhere(pid, context, space)
 
-    if request.native and len(native.get(crashed, [])) == MOST_GDB_FRAMES:
-        notes += (f"The stack is deeper than the {MOST_GDB_FRAMES:,} frames that gdb was asked for.",)
-
+    python = stacks.python.stacks
     threads = []
     for tid in dict.fromkeys([crashed, *stack_pointers]):
-        named = reading.named(frames if tid == crashed else native.get(tid, []))
-        merged = merge(_with_few_values(named if tid == crashed else [*map(_bare, named)]), python.get(tid, []))
-        name = procfs.read(f"/proc/{tid}/comm").strip() or None
-        threads.append(Thread(tid, name, tid == crashed, merged))
+        named = namer.named(frames if tid == crashed else native.get(tid, []), bool(python.get(tid)))
+        merged = merge(_with_few_values(named) if tid == crashed else [*map(_bare, named)], python.get(tid, []))
+        threads.append(Thread(tid, procfs.read(f"/proc/{tid}/comm").strip() or None, tid == crashed, merged))
+    if request.stuck:
+        threads = [_with_wait(thread, stacks) for thread in threads]
+
+    outline = namer.outline(frames[:_INNER_FRAMES])
+    inner = list(itertools.takewhile(lambda pair: not runs_python(pair[1]), zip(frames, outline, strict=False)))
+    jit_frames = [frame for raw, frame in inner if space.is_compiled_at_run_time(raw.address)]
+    lacks_jit_names = any(frame.function is None for frame in jit_frames)
+    notes = list(stacks.notes)
+    if lacks_jit_names:
+        notes.append(_NO_JIT_NAMES)
+    if request.native and len(native.get(crashed, [])) == MOST_GDB_FRAMES:
+        notes.append(f"The stack is deeper than the {MOST_GDB_FRAMES:,} frames that gdb was asked for.")
+    ends_in_musl = space.uses_musl and bool(outline) and all(role_of(frame) is Role.RUNTIME for frame in outline)
+    if ends_in_musl:
+        notes.append(_NO_MUSL_TABLES)
+
+    holders = stacks.python.gil_holders
+    has_gil = holders is not None and not any(map(_FREE_THREADED.search, space.libraries))
     evidence = Evidence(
-        signal=first_signal,
-        fault_address=context.fault_address if context and not reading.was_sent(frames) else None,
+        signal=fault.first_signal,
+        fault_address=context.fault_address if context and not _was_sent(outline) else None,
         stack_pointer=context.stack_pointer if context else None,
         threads=tuple(threads) if any(thread.frames for thread in threads) else (),
         stack_source="none" if not (native or python) else "live" if request.native is None else "gdb",
         libraries=space.libraries,
-        notes=notes,
+        notes=tuple(notes),
+        holds_gil=crashed in (holders or ()) if has_gil else None,
+        collecting=stacks.python.collecting,
+        in_jit_code=bool(jit_frames),
+        quotes=() if request.stuck else tuple(_quotes(pid, inner, threads[0].frames, space)),
     )
     lost = not frames or not space.code_at(frames[-1].address - 1)
-    return Examination(evidence, crashed, cut, frames[0].address if frames else None, jumped_nowhere or lost)
+    # Inside musl gdb guesses: it loses the signal's frame, and takes variables for callers.
+    gdb_can_help = not (space.uses_musl and native)
+    falls_short = gdb_can_help and (jumped_nowhere or lost or lacks_jit_names)
+    return Examination(evidence, crashed, fault.depth, frames[0].address if frames else None, falls_short)
 
 
-def _stacks(request: Request) -> tuple[NativeStacks, PythonStacks, tuple[str, ...]]:
-    notes: tuple[str, ...] = ()
-    for native in (True, False) if request.native is None else (False,):
+def _read_stacks(request: Request, space: AddressSpace) -> _Stacks:
+    stacks = _Stacks(request.native or {}, {}, Interpreter({}), ())
+    if request.native is None:
         try:
-            from .pystack_reader import unwind
+            from .pystack_reader import native_stacks  # Where pystack is missing, the rest still works.
 
-            found, python = unwind(request.pid, native)
-            return request.native or found, python, notes
+            native, calls = native_stacks(request.pid, space)
+            stacks = stacks._replace(native=native, calls=calls)
         except Exception as error:
-            notes = (_why_no_frames(error),) if native else notes
-    return request.native or {}, {}, notes
+            stacks = stacks._replace(notes=(_why_no_frames(error),))
+    try:
+        return stacks._replace(python=_python_stacks(request, space))
+    except Exception as error:
+        # A program that is not Python has no such frames to miss.
+        inner = (raw for frames in stacks.native.values() for raw in frames[:100])
+        if not any(runs_python(space.place_of(raw.address, True)[1]) for raw in inner):
+            return stacks
+        return stacks._replace(notes=(*stacks.notes, f"The Python frames could not be read from outside: {error}"))
+
+
+def _python_stacks(request: Request, space: AddressSpace) -> Interpreter:
+    with contextlib.suppress(LookupError, ValueError, Unreadable):  # pystack may still manage, without the values.
+        if interpreter := read_interpreter(request.pid, space, request.with_locals):
+            return interpreter
+    from .pystack_reader import python_stacks
+
+    return python_stacks(request.pid)
 
 
 def _why_no_frames(error: Exception) -> str:
     if isinstance(error, ImportError):
         return f"{NO_FRAMES} pystack is not available for {sys.executable}: {error}"
-    if "not permitted" in str(error).lower() or "permission" in str(error).lower():
+    if isinstance(error, PermissionError):
         return (
             f"{NO_FRAMES} ptrace was refused. In a container add --cap-add=SYS_PTRACE; "
             "kernel.yama.ptrace_scope must be 0 or 1, and no other debugger may be attached."
@@ -91,52 +161,33 @@ def _why_no_frames(error: Exception) -> str:
     return f"{NO_FRAMES} the unwinder failed: {error}"
 
 
-class _Reading:
-    def __init__(self, native: NativeStacks, space: AddressSpace, trampolines: set[int]) -> None:
-        self._native, self._space, self._trampolines = native, space, trampolines
+def _thread_in_handler(native: NativeStacks, handlers: dict[int, list[int]], namer: Namer) -> int | None:
+    """The thread that faulthandler runs in came first; later ones are parked."""
 
-    def handlers(self, tid: int) -> list[int]:
-        """Indexes of the thread's signal trampolines, innermost first."""
-        return [n for n, frame in enumerate(self._native.get(tid, [])) if frame.address in self._trampolines]
+    def rank(tid: int) -> tuple[bool, bool]:
+        called = namer.outline([native[tid][index - 1] for index in handlers[tid] if index])
+        return any(role_of(frame) is Role.INTERPRETER for frame in called), procfs.is_parked(tid)
 
-    def thread_in_handler(self, pid: int) -> int:
-        """The thread that faulthandler runs in came first; later ones are parked."""
+    return max((tid for tid in handlers if handlers[tid]), key=rank, default=None)
 
-        def rank(tid: int) -> tuple[bool, bool]:
-            called = self.named([self._native[tid][index - 1] for index in self.handlers(tid) if index])
-            return any(role_of(frame) is Role.INTERPRETER for frame in called), procfs.is_parked(tid)
 
-        return max(filter(self.handlers, self._native), key=rank, default=pid)
+def _fault(
+    request: Request, tid: int, sp: int | None, frames: list[RawFrame], handlers: list[int], space: AddressSpace
+) -> _Fault:
+    """`handlers` are the indexes of the thread's signal trampolines, innermost first."""
+    first_signal = procfs.fatal_signal_blocked(tid) if len(handlers) + request.in_hard_exit > 1 else None
+    # Of nested handlers the outermost is the crash, if its signal is a fatal one.
+    nested = handlers if first_signal or request.in_hard_exit else handlers[:1]
+    context = None
+    for index in nested:  # Each may have run on a stack of its own.
+        context = context_at(tid, sp, frames, index, space)
+        sp = context.stack_pointer if context else None
+    return _Fault(nested[-1] + 1, context, first_signal)
 
-    def named(self, frames: list[RawFrame]) -> list[Frame]:
-        named: dict[tuple[RawFrame, bool], Frame] = {}  # a deep recursion repeats a few frames
-        result = []
-        exact_address = frames[0].address if frames else None
-        for index, raw in enumerate(frames):
-            if raw.address in self._trampolines:
-                exact_address = frames[index + 1].address if index + 1 < len(frames) else None
-                result.append(Frame(function="<signal handler called>"))
-                continue
-            key = raw, raw.address != exact_address
-            if key not in named:
-                named[key] = self._name(*key)
-            result.append(named[key])
-        return result
 
-    def was_sent(self, frames: list[RawFrame]) -> bool:
-        """A signal that was sent has no fault address, though an old one may be left in the registers."""
-        return any(
-            "kill" in (frame.function or "") and role_of(frame) is Role.RUNTIME for frame in self.named(frames[:3])
-        )
-
-    def _name(self, raw: RawFrame, is_return_address: bool) -> Frame:
-        library, offset, function = self._space.place_of(raw.address, is_return_address)
-        return replace(
-            raw.frame,
-            function=raw.frame.function if raw.exact_name else function or raw.frame.function,
-            library=library,
-            offset=None if offset is None else hex(offset),
-        )
+def _was_sent(frames: list[Frame]) -> bool:
+    """A signal that was sent has no fault address, though an old one may be left in the registers."""
+    return any(re.search("kill|raise", frame.function or "") and role_of(frame) is Role.RUNTIME for frame in frames[:3])
 
 
 def _call_to_nowhere(pid: int, context: Context, space: AddressSpace) -> list[RawFrame]:
@@ -144,6 +195,23 @@ def _call_to_nowhere(pid: int, context: Context, space: AddressSpace) -> list[Ra
     caller = int.from_bytes(procfs.read_memory(pid, context.stack_pointer, 8), "little")
     addresses = [context.program_counter, *([caller] if space.code_at(caller - 1) else [])]
     return [RawFrame(address, Frame()) for address in addresses]
+
+
+def _with_wait(thread: Thread, stacks: _Stacks) -> Thread:
+    assert thread.id
+    state, call = state_and_call(thread.id, stacks.calls)
+    holders = stacks.python.gil_holders or ()
+    awaited = awaited_thread(thread.id, call, thread.frames, stacks.native, holders) if call else None
+    return replace(thread, state=state, waits_for=awaited)
+
+
+def _quotes(
+    pid: int, inner: list[tuple[RawFrame, Frame]], named: tuple[Frame, ...], space: AddressSpace
+) -> Iterator[Quote]:
+    for raw, place in inner:
+        if role_of(place) is Role.EXTENSION:
+            frame = next((f for f in named if (f.library, f.offset) == (place.library, place.offset)), place)
+            yield from quotes_before(pid, raw.address, frame, space)
 
 
 def _with_few_values(frames: list[Frame]) -> list[Frame]:

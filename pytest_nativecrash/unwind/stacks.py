@@ -19,10 +19,24 @@ class RawFrame(NamedTuple):
 
 class PythonFrame(NamedTuple):
     frame: Frame | None  # None for the interpreter's own shim frames
-    #: The outermost frame that one C call of the interpreter loop runs.
+    #: The last of the frames that belong to one C call of the interpreter loop.
     is_entry: bool
+
+
+class SystemCall(NamedTuple):
+    number: int
+    #: The first four.
+    arguments: tuple[int, ...]
 
 
 #: Thread id -> frames, innermost first.
 NativeStacks = dict[int, list[RawFrame]]
 PythonStacks = dict[int, list[PythonFrame]]
+
+
+class Interpreter(NamedTuple):
+    stacks: PythonStacks
+    #: The threads that hold a GIL. None when that is not known.
+    gil_holders: tuple[int, ...] | None = None
+    #: The garbage collector is at work.
+    collecting: bool = False

@@ -72,7 +72,7 @@ class ProcessReader:
 
         if self._own_gdb is None:
             self._own_gdb = Gdb(self._options.gdb_path, pid, self._options.tool_timeout)
-            self._own_gdb.attach()
+            self._own_gdb.attach(with_symbols=True)
         return self._own_gdb
 
     def _end_own_gdb(self) -> None:

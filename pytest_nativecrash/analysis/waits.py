@@ -1,0 +1,56 @@
+"""Who waits for whom in a stuck process."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import re
+from collections.abc import Sequence
+
+from ..model import Frame, Thread
+from .roles import Role, role_of
+
+_MUTEX = re.compile(r"pthread_mutex_(?:cond_)?lock")
+_CONDITION = re.compile(r"pthread_cond_(?:timed|clock)wait")
+_OTHER_WAIT = re.compile(r"pthread_(?:cond|barrier|rwlock|mutex|once)|sem_|^syscall$")
+
+
+class Wait(enum.Enum):
+    MUTEX = enum.auto()
+    GIL = enum.auto()
+    #: glibc's own function for a join has a name only with debug files, so this is any wait of no other kind.
+    JOIN = enum.auto()
+
+
+def wait_in(frames: Sequence[Frame]) -> Wait | None:
+    """What the C library's frames of a sleeping thread say that it waits for."""
+    runtime = list(itertools.takewhile(lambda frame: role_of(frame) is Role.RUNTIME, frames))
+    names = [frame.function for frame in runtime if frame.function]
+    caller = frames[len(runtime)] if len(runtime) < len(frames) else None
+    if any(map(_MUTEX.search, names)):
+        return Wait.MUTEX
+    if any(map(_CONDITION.search, names)) and caller and role_of(caller) is Role.INTERPRETER:
+        # Python's locks are semaphores. In a stripped interpreter, no other timed wait is on a condition.
+        is_gil = caller.function is None or any(frame.function == "take_gil" for frame in frames[: len(runtime) + 2])
+        return Wait.GIL if is_gil else None
+    return None if any(map(_OTHER_WAIT.search, names)) else Wait.JOIN
+
+
+def chain_from(first: Thread, threads: Sequence[Thread]) -> list[Thread]:
+    """That thread, the one that it waits for, and so on, each once."""
+    by_id = {thread.id: thread for thread in threads if thread.id is not None}
+    chain = [first]
+    while (following := by_id.get(chain[-1].waits_for or 0)) and all(following is not seen for seen in chain):
+        chain.append(following)
+    return chain
+
+
+def deadlock(threads: Sequence[Thread]) -> list[Thread]:
+    """Threads that wait for each other in a circle. One that holds up the test's thread comes before any other."""
+    for thread in sorted(threads, key=lambda thread: not thread.crashed):
+        if thread.waits_for is not None:
+            chain = chain_from(thread, threads)
+            ids = [member.id for member in chain]
+            if chain[-1].waits_for is not None and chain[-1].waits_for in ids:
+                return chain[ids.index(chain[-1].waits_for) :]
+    return []

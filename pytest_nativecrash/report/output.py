@@ -1,0 +1,45 @@
+"""Takes out of a process's last output what the report has already said in a better way."""
+
+from __future__ import annotations
+
+import re
+
+# faulthandler's dump, with its lines of frames. A Python traceback has a comma before "in".
+_DUMP = re.compile(
+    r"^(?:(?:Fatal Python error: (?:Segmentation fault|Aborted|Bus error|Illegal instruction|Floating.point exception)"
+    r"|Timeout \([\d:.]+\)!)\n+)?"
+    r"(?:(?:Current thread|Thread|Stack)\b.{0,200}\(most recent call first\):\n"
+    r"(?:  (?:File \".*\", line \S+ in .*|Binary file .*|Garbage-collecting|<.*>|\.\.\.)(?:\n|\Z))*\n*)+"
+    r"(?:Extension modules: .*\n?)?",
+    re.MULTILINE,
+)
+# A sanitizer's report that ended the process reaches to the end, with a map of the shadow memory and its legend.
+_SANITIZER = re.compile(
+    r"^(?:\w+Sanitizer:DEADLYSIGNAL\n)?(?:=+\n)?(?:==\d+== ?)?(?:ERROR|FATAL): \w+Sanitizer", re.MULTILINE
+)
+_SHORTEST_ENDING = 12
+_STREAM = re.compile(r"\[[a-z ]+\]$")
+
+
+def without_traces(stream: str) -> str:
+    """For a crash whose record holds these stacks."""
+    if report := _SANITIZER.search(stream):
+        stream = stream[: report.start()]
+    return _DUMP.sub("", stream)
+
+
+def without_message(output: str, message: str | None) -> list[str]:
+    """The lines of `Crash.output`, and the name of a stream only if some of its lines are left."""
+    said = {line.strip() for line in (message or "").splitlines()} - {""}
+    lines = [line for line in output.split("\n") if not _says(line.strip(), said)] if output else []
+    following = [*lines[1:], "[end]"]
+    return [
+        line
+        for line, after in zip(lines, following, strict=False)
+        if not (_STREAM.match(line) and _STREAM.match(after))
+    ]
+
+
+def _says(line: str, said: set[str]) -> bool:
+    """A message loses what stood before it, such as the program's name or `what():`."""
+    return line in said or any(line.endswith(text) and len(text) >= _SHORTEST_ENDING for text in said)

@@ -1,0 +1,111 @@
+"""Which stacks a report shows, and under which titles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ..analysis.blame import culprit_of
+from ..analysis.mistakes import rivals
+from ..analysis.roles import Role, role_of
+from ..analysis.waits import Wait, chain_from, deadlock, wait_in
+from ..model import STUCK_KINDS, Crash, Frame, Thread
+from .headline import is_in_test
+from .lines import Line, counted
+from .stack import stack_lines
+
+_IDS_SHOWN = 4
+_STACKS_SHOWN = 8
+#: Of a stack that is shown for comparison.
+_SIDE_FRAMES = 8
+
+
+def thread_lines(crash: Crash, root: str | None, most: int | None) -> Iterator[Line]:
+    """At most `most` frames of a stack. With None, every frame of every thread."""
+    crashed = next((thread for thread in crash.threads if thread.crashed), None)
+    if crashed and crashed.frames:
+        yield Line(_crashed_title(crash, crashed), "title")
+        yield from stack_lines(_without_values_of(crash.python_location, crashed.frames), crash.culprit, root, most)
+    others = [thread for thread in crash.threads if not thread.crashed and thread.frames]
+    involved = [thread for thread in _involved(crash, crashed) if thread.frames and not thread.crashed]
+    rest = [thread for thread in others if all(thread is not shown for shown in involved)]
+    # With no wait to follow, the other side of a hang may be in any thread.
+    shows_all = most is None or (crash.kind in STUCK_KINDS and not deadlock(crash.threads))
+    groups = _alike([*involved, *rest] if shows_all else involved)
+    if most is not None:
+        groups = groups[: max(_STACKS_SHOWN, len(deadlock(crash.threads)))]
+        most = most if crash.kind in STUCK_KINDS else min(most, _SIDE_FRAMES)
+    for group in groups:
+        frames = _without_values_of(crash.python_location, group[0].frames)
+        culprit = culprit_of(frames)
+        is_blamed = culprit and role_of(culprit) is Role.EXTENSION and any(group[0] is thread for thread in involved)
+        yield Line("")
+        yield Line(_title(crash, group), "title")
+        yield from stack_lines(frames, culprit, root, most, marked=bool(is_blamed))
+    if left_out := len(others) - sum(map(len, groups)):
+        yield Line(f"  … {counted(left_out, 'other thread')} (-vv shows all)", "faint")
+
+
+def _involved(crash: Crash, crashed: Thread | None) -> list[Thread]:
+    if crash.kind == "sanitizer":  # Its other stacks have a title and no id.
+        return [thread for thread in crash.threads if thread.id is None and thread.name]
+    if crash.kind not in STUCK_KINDS:
+        return rivals(crash.threads, crash.culprit)
+    chain = chain_from(crashed, crash.threads) if crashed else []
+    return chain + [thread for thread in deadlock(crash.threads) if all(thread is not seen for seen in chain)]
+
+
+def _alike(threads: Sequence[Thread]) -> list[list[Thread]]:
+    """A pool's threads stand once."""
+    groups: dict[object, list[Thread]] = {}
+    for thread in threads:
+        title = thread.name if thread.id is None else None
+        groups.setdefault((thread.frames, thread.state, thread.waits_for, title), []).append(thread)
+    return list(groups.values())
+
+
+def _without_values_of(location: Frame | None, frames: Sequence[Frame]) -> list[Frame]:
+    """They stand above, with the line."""
+    shown = replace(location, source=None) if location else None
+    return [replace(frame, arguments=None, locals=None) if frame == shown else frame for frame in frames]
+
+
+def _crashed_title(crash: Crash, thread: Thread) -> str:
+    if thread.waits_for is not None:
+        return f"Thread {thread.id} ({'the test' if is_in_test(crash) else 'main'}) {_wait(crash, thread)}"
+    if crash.kind in STUCK_KINDS:
+        return "Stuck thread, innermost first"
+    return f"{'Crashed' if crash.fatal or crash.kind != 'sanitizer' else 'Reporting'} thread, innermost first"
+
+
+def _title(crash: Crash, group: list[Thread]) -> str:
+    first = group[0]
+    if crash.kind == "sanitizer" and first.id is None and first.name:
+        return first.name[0].upper() + first.name[1:]
+    ids = [str(thread.id) for thread in group if thread.id is not None]
+    title = f"Thread {', '.join(ids[:_IDS_SHOWN])}".rstrip()
+    if len(ids) > _IDS_SHOWN:
+        title += f" and {len(ids) - _IDS_SHOWN} more"
+    # A thread that has no name of its own has the program's.
+    inherited = {thread.name for thread in crash.threads if thread.crashed}
+    names = [name for name in dict.fromkeys(thread.name for thread in group) if name and name not in inherited]
+    if names:
+        title += f" ({', '.join(names[:_IDS_SHOWN])})"
+    if first.waits_for is not None:
+        return f"{title} {_wait(crash, first)}"
+    if crash.kind not in STUCK_KINDS and any(first is rival for rival in rivals(crash.threads, crash.culprit)):
+        return f"{title}, inside the same library"
+    return f"{title}, {first.state}" if first.state else title
+
+
+def _wait(crash: Crash, thread: Thread) -> str:
+    other, wait = thread.waits_for, wait_in(thread.frames)
+    if wait is Wait.GIL:
+        return f"waits for the GIL, which thread {other} holds"
+    if wait is not Wait.MUTEX:
+        return f"waits for thread {other} to end"
+    if other == thread.id:
+        return "waits for a mutex that it holds itself"
+    if all(other != known.id for known in crash.threads):
+        return f"waits for a mutex that thread {other} holds, which has ended or is in another process"
+    return f"waits for a mutex that thread {other} holds"

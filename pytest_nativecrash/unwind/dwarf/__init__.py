@@ -1,0 +1,1 @@
+"""elfutils' libdw, and the source lines that it finds."""

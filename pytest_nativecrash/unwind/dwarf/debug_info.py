@@ -1,0 +1,84 @@
+"""Address → file, line and inlined calls, from a library's DWARF."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Iterator
+from ctypes import byref
+
+from ...demangle import demangle
+from ...model import Frame
+from . import libdw
+from .libdw import Die
+
+_INLINED_CALL, _FUNCTION = 0x1D, 0x2E
+_BUILD_FOLDER, _CALL_FILE, _CALL_LINE = 0x1B, 0x58, 0x59
+# The mangled name, under its tag and its earlier tag, and the bare name.
+_NAMES = (0x6E, 0x2007, 0x03)
+
+
+class DebugInfo:
+    """That of one file, or of its separate debug file."""
+
+    def __init__(self, path: str) -> None:
+        self._end, self._session = libdw.end, libdw.begin()
+        # Placed at 0, so that addresses are the file's own.
+        self._module = libdw.report_file(self._session, b"", os.fsencode(path), -1, 0, True)
+        libdw.report_end(self._session, None, None)
+
+    def __del__(self) -> None:
+        self._end(self._session)
+
+    def calls_at(self, address: int) -> list[Frame]:
+        """The calls that are inlined there, innermost first, then the function itself. Empty when unknown."""
+        bias = ctypes.c_uint64()
+        found = libdw.unit_at(self._module, address, byref(bias)) if self._module else None
+        row = libdw.row_at(found, address - bias.value) if found else None
+        if not (found and row):
+            return []
+        unit, first_line = found.contents, ctypes.c_int()
+        libdw.line_of_row(row, byref(first_line))
+        file, line = _path(unit, libdw.file_of_row(row, None, None)), first_line.value or None
+        calls: list[Frame] = []
+        for scope in _scopes(unit, address - bias.value):
+            tag = libdw.tag_of(byref(scope))
+            if tag == _FUNCTION:
+                return [*calls, Frame(function=_name(scope), file=file, line=line)]
+            if tag == _INLINED_CALL:
+                calls.append(Frame(function=_name(scope), file=file, line=line))
+                file, line = _calling_file(unit, scope), libdw.number_of(scope, _CALL_LINE) or None
+        return [*calls, Frame(file=file, line=line)]
+
+
+def _scopes(unit: Die, address: int) -> Iterator[Die]:
+    # The first list goes on with where an inlined function is defined, the second with where it is called.
+    lexical, physical = ctypes.POINTER(Die)(), ctypes.POINTER(Die)()
+    try:
+        if libdw.scopes_at(byref(unit), address, byref(lexical)) > 0:
+            count = libdw.scopes_around(lexical, byref(physical))
+            yield from (physical[index] for index in range(count))
+    finally:
+        libdw.free(lexical)
+        libdw.free(physical)
+
+
+def _name(scope: Die) -> str | None:
+    name = next(filter(None, (libdw.text_of(scope, attribute) for attribute in _NAMES)), None)
+    return demangle(name) if name else None
+
+
+def _calling_file(unit: Die, scope: Die) -> str | None:
+    files, number = ctypes.c_void_p(), libdw.number_of(scope, _CALL_FILE)
+    if number is None or libdw.files_of_unit(byref(unit), byref(files), None):
+        return None
+    return _path(unit, libdw.file_by_number(files, number, None, None))
+
+
+def _path(unit: Die, name: bytes | None) -> str | None:
+    """A relative path counts from the folder of the build, which helps only on the machine of the build."""
+    if not name:
+        return None
+    path = os.fsdecode(name)
+    whole = os.path.join(libdw.text_of(unit, _BUILD_FOLDER) or "", path)
+    return os.path.normpath(whole) if whole != path and os.path.isfile(whole) else path

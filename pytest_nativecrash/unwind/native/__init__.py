@@ -1,0 +1,1 @@
+"""The native side of a stopped process: registers, stacks, waits."""

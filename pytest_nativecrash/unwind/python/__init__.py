@@ -1,0 +1,1 @@
+"""The Python side of a stopped process: its frames and their values."""
