@@ -32,6 +32,9 @@ class Settings(NamedTuple):
     inherit: tuple[str, ...]
     restarts_by_fork: bool
     restart_on: tuple[re.Pattern[str], ...]
+    #: "warn", "fail" or "off".
+    sanitizers: str
+    show_locals: bool
 
 
 SETTINGS = pytest.StashKey[Settings]()
@@ -95,12 +98,20 @@ _OPTIONS = (
         False,
     ),
     _Option("native_crash_at_exit", "MODE", "error (default) or warn: what a crash at shutdown is", "error", False),
+    _Option(
+        "native_crash_sanitizers",
+        "MODE",
+        "warn (default), fail or off: what a sanitizer's report that ends no process is",
+        "warn",
+        False,
+    ),
 )
 _CHOICES = {
     "native_crash_gdb": GDB_MODES,
     "native_crash_at_exit": ("error", "warn"),
     "native_crash_scope": SCOPES,
     "native_crash_restart": ("auto", "fresh"),
+    "native_crash_sanitizers": ("warn", "fail", "off"),
 }
 
 
@@ -138,6 +149,8 @@ def resolve(config: pytest.Config, flags: argparse.Namespace) -> Settings:
         inherit=tuple(name for word in value["inherit"] for name in word.split(",") if name),
         restarts_by_fork=value["restart"] == "auto",
         restart_on=tuple(map(_pattern, value["restart_on"])),
+        sanitizers=value["sanitizers"],
+        show_locals=bool(getattr(flags, "showlocals", False)),
     )
 
 

@@ -40,6 +40,7 @@ KIND_OF_FUNCTION = tuple(
     )
 )
 _VAGUE = ("abort", "uncaught-exception", "exit", "unknown")
+_TOLD_BY_MESSAGE = {kind for kind, _ in KIND_OF_FUNCTION} | {"sanitizer"}
 _DEEP_RECURSION = 200
 
 
@@ -55,6 +56,12 @@ def kind_of(evidence: Evidence) -> str:
     if evidence.kind:
         return evidence.kind
     return "exit" if evidence.exit_status is not None else "abort"
+
+
+def may_be(expected: str, evidence: Evidence) -> bool:
+    """Whether a death can turn out to be of that signal or kind, once its last words have been read."""
+    kind = kind_of(evidence)
+    return expected in (kind, evidence.signal) or (kind in _VAGUE and expected in _TOLD_BY_MESSAGE)
 
 
 def _overflowed_stack(evidence: Evidence) -> bool:

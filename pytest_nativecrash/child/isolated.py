@@ -119,6 +119,7 @@ def run_here(
     recorder: Recorder, item: pytest.Item, nextitem: pytest.Item | None, isolation: Isolation, attempts_done: int = 0
 ) -> None:
     recorder.begin(item, resumed=False, runs_here=True, limit=isolation.timeout)
+    recorder.progress.expects = (isolation.expect or "").encode()
     must_die = _MustDie(isolation)
     if isolation.expect:
         item.config.pluginmanager.register(must_die)

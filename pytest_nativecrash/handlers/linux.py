@@ -17,6 +17,7 @@ from ..system.stdlib import ctypes, faulthandler, os, socket, time
 from ..system.threads import has_own_threads, thread_count
 from . import torch_workers
 from .base import Handlers
+from .sanitizers import hold_at_sanitizer_exit
 
 _PR_SET_PTRACER = 0x59616D61
 _CLOSE_RANGE = 436  # the system call
@@ -54,6 +55,7 @@ class Hold(Handlers):
             previous._socket.close()
         else:
             self.catch_exit()
+            hold_at_sanitizer_exit()
             os.register_at_fork(after_in_child=_arm_forked_subprocess, after_in_parent=_note_fork)
 
     def arm(self) -> None:

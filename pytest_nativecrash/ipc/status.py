@@ -73,12 +73,17 @@ class Progress(ctypes.Structure):
         ("write_error", ctypes.c_int32),  # the errno while the journal lacks events
         ("others_output", ctypes.c_uint64),  # the size of the stderr file when a subprocess last ended
         ("inbox_read", ctypes.c_uint64),
+        ("expects", ctypes.c_char * 32),  # the signal or kind that a death test's call is to die of
         ("_nodeid", ctypes.c_char * (_LONGEST_NODEID + 1)),
     )
 
     @property
     def nodeid(self) -> str | None:
         return str(self._nodeid, "utf-8", "replace") or None
+
+    @property
+    def expected_death(self) -> str | None:
+        return str(self.expects, "ascii") if self.expects and self.phase == Phase.CALL else None
 
     @property
     def has_reported(self) -> bool:

@@ -72,7 +72,7 @@ def conclude(
     crash = observed_record(observation._replace(evidence=evidence, phase=phase, nodeid=nodeid), "test", invocation)
     notes = crash.notes + _what_is_missing(crash, shared)
     return Death(
-        replace(crash, notes=notes, output=last_output(shared, observation, sections)),
+        replace(crash, notes=notes, output=last_output(shared, observation, sections, crash)),
         tuple(subprocess_records(shared, of_subprocesses, invocation)),
         max(progress.attempt, 1),
         frozenset(done.name.lower() for done in Phase if progress.has_logged(done)),

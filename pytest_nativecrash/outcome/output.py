@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from ..ipc.observation import Observation
 from ..ipc.shared_state import SharedState
+from ..model import Crash
+from ..report.output import without_traces
 from ..report.safety import clip, printable
 
 # A sanitizer's report or a trace of templates can be this long.
@@ -30,17 +32,20 @@ def dump_of(shared: SharedState, observation: Observation) -> list[str]:
     return (observation.dump or shared.tail("faulthandler", SCANNED_BYTES)).decode("utf-8", "replace").split("\n")
 
 
-def last_output(shared: SharedState, observation: Observation, sections: Iterable[tuple[str, str]]) -> str | None:
+def last_output(
+    shared: SharedState, observation: Observation, sections: Iterable[tuple[str, str]], crash: Crash
+) -> str | None:
     """`sections` are those of the test's earlier phases, which pytest has taken out of the files."""
     sections = list(sections)
     streams = {
         name: "".join(text[-_KEPT_BYTES:].rstrip("\n") + "\n" for title, text in sections if name in title.split())
-        + shared.tail(name, _KEPT_BYTES).decode("utf-8", "replace")
+        + shared.tail(name, SCANNED_BYTES if name == "stderr" else _KEPT_BYTES).decode("utf-8", "replace")
         for name in ("stdout", "stderr", "log")
     }
     streams["captured by a fixture"] = observation.diverted[-_KEPT_BYTES:].decode("utf-8", "replace")
     lines = []
     for name, text in streams.items():
+        text = without_traces(text, crash)[-_KEPT_BYTES:]
         if text.strip():
             tail = printable(text).rstrip().split("\n")[-_KEPT_LINES:]
             lines += [f"[{name}]", *(clip(line, _WIDEST) for line in tail)]

@@ -16,13 +16,15 @@ from ..model import Crash, Frame
 from ..system.debug_log import ignoring
 from ..system.stdlib import open, os
 from ..traces import read_traces
+from .environment import environment_of
 from .output import dump_of, printed_lines
 
 
 def record_of(evidence: Evidence, nodeid: str | None, phase: str | None, process: str, invocation: Invocation) -> Crash:
     crash = analyse(evidence, nodeid, invocation.rerun(nodeid))
     culprit, location = (with_source(frame, invocation.folder) for frame in (crash.culprit, crash.python_location))
-    return replace(crash, phase=phase, process=process, culprit=culprit, python_location=location)
+    crash = replace(crash, phase=phase, process=process, culprit=culprit, python_location=location)
+    return replace(crash, environment=environment_of(crash))
 
 
 def observed_record(observation: Observation, process: str, invocation: Invocation) -> Crash:
@@ -54,4 +56,4 @@ def with_source(frame: Frame | None, folder: str) -> Frame | None:
     if os.path.isfile(path):
         with ignoring(OSError), open(path, encoding="utf-8", errors="replace") as file:
             text = next(itertools.islice(file, frame.line - 1, None), "").strip()
-    return replace(frame, source=text[:200] or None)
+    return replace(frame, source=text[:200] or frame.source)

@@ -51,7 +51,7 @@ class _Failure:
         for crash, count in text.distinct(self._crashes):
             if not is_own_death(crash):
                 writer.sep("-", SECTION)
-            for line in (*self._lines(crash), *text.repetition(count)):
+            for line in (*self._lines(crash), *text.repetition(count, crash)):
                 writer.line(line.text, **_MARKUP.get(line.style, {}))
 
     def _lines(self, crash: Crash) -> Iterator[Line]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from ..model import Crash
+
 # faulthandler's dump, with its lines of frames. A Python traceback has a comma before "in".
 _DUMP = re.compile(
     r"^(?:(?:Fatal Python error: (?:Segmentation fault|Aborted|Bus error|Illegal instruction|Floating.point exception)"
@@ -21,11 +23,12 @@ _SHORTEST_ENDING = 12
 _STREAM = re.compile(r"\[[a-z ]+\]$")
 
 
-def without_traces(stream: str) -> str:
-    """For a crash whose record holds these stacks."""
-    if report := _SANITIZER.search(stream):
+def without_traces(stream: str, crash: Crash) -> str:
+    """Only those whose stacks the record holds."""
+    if crash.kind == "sanitizer" and crash.frames and (report := _SANITIZER.search(stream)):
         stream = stream[: report.start()]
-    return _DUMP.sub("", stream)
+    has_python = any(frame.language == "python" for thread in crash.threads for frame in thread.frames)
+    return _DUMP.sub("", stream) if has_python else stream
 
 
 def without_message(output: str, message: str | None) -> list[str]:

@@ -95,15 +95,13 @@ def distinct(crashes: Sequence[Crash]) -> list[tuple[Crash, int]]:
     return [(crash, count) for crash in crashes if (count := counts.pop((crash.process, crash.signature), 0))]
 
 
-def repetition(count: int, crash: Crash | None = None) -> Iterator[Line]:
+def repetition(count: int, crash: Crash) -> Iterator[Line]:
     if count == 1:
         return
-    if crash and not crash.fatal:
+    if not crash.fatal:
         yield Line(f"This was reported {count} times.")
     else:
-        yield Line(
-            f"{count} subprocesses {'were stuck' if crash and crash.kind in STUCK_KINDS else 'died'} in this way."
-        )
+        yield Line(f"{count} subprocesses {'were stuck' if crash.kind in STUCK_KINDS else 'died'} in this way.")
 
 
 def findings(crash: Crash, root: str | None) -> Iterator[Line]:

@@ -114,7 +114,8 @@ class CrashResponder:
     def _observation(self, owner: Watched, request: Request, known: Evidence, tracer: Tracer | None) -> Observation:
         observation = observe(owner.shared, known)._replace(diverted=_diverted(request.pid))
         try:
-            evidence, advice = self.reader.perform(request, known, tracer.gdb if tracer else None)
+            expected = owner.shared.progress.expected_death if request.pid == owner.pid else None
+            evidence, advice = self.reader.perform(request, known, tracer.gdb if tracer else None, expected)
             observation = observation._replace(evidence=evidence, advice=advice)
         except ToolError:
             raise

@@ -22,6 +22,8 @@ class WatchOptions(NamedTuple):
     needed_next: tuple[str, ...] = ()
     #: Tell the user at once of a crash in a test's subprocess.
     announces: bool = True
+    #: Read the locals of Python frames too.
+    with_locals: bool = False
 
     @property
     def gdb_path(self) -> str:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from ..analysis import analyse
 from ..analysis.blame import culprit_of
+from ..analysis.dying import helper_depth
+from ..analysis.kind import may_be
 from ..evidence import Evidence
 from ..model import Advice
 from ..report.headline import headline
@@ -30,13 +32,19 @@ class ProcessReader:
         self._cores: Cores | None = None
         self._own_gdb: Gdb | None = None
 
-    def perform(self, request: Request, known: Evidence, tracer: Gdb | None) -> tuple[Evidence, tuple[Advice, ...]]:
-        """`known` is what the watcher has seen; `tracer` is a gdb that is attached already."""
+    def perform(
+        self, request: Request, known: Evidence, tracer: Gdb | None, expected: str | None = None
+    ) -> tuple[Evidence, tuple[Advice, ...]]:
+        """`known` is what the watcher has seen; `tracer` is a gdb that is attached already.
+
+        `expected` is the signal or kind that a death test is to die of.
+        """
+        request = request._replace(with_locals=self._options.with_locals)
         advice: tuple[Advice, ...] = ()
         try:
             examination = self._examine(request, tracer)
             evidence = _combined(known, examination.evidence)
-            if self._options.cores:
+            if self._options.cores and not (expected and may_be(expected, evidence)):
                 advice = (self._save_core(request.pid, evidence, self._options.cores, tracer),)
             thread_number = self._own_gdb.thread_numbers.get(examination.thread) if self._own_gdb else None
         finally:
@@ -91,7 +99,7 @@ class ProcessReader:
     def _open_prompt(self, pid: int, evidence: Evidence, examination: Examination, thread: str | None) -> None:
         from ..gdb.prompt import open_prompt
 
-        culprit = culprit_of(evidence.frames)
+        culprit = culprit_of(evidence.frames[helper_depth(evidence) :])
         level = examination.frames_cut + (evidence.frames.index(culprit) if culprit else 0)
         open_prompt(self._options.gdb_path, pid, thread, level, headline(analyse(evidence)))
 
