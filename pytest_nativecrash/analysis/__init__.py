@@ -12,6 +12,7 @@ from .command import Rerun
 from .cython import with_pyx_names
 from .dying import helper_depth
 from .kind import kind_of
+from .leaks import with_extensions_leak_first
 from .recursion import fold_recursion
 from .signature import signature_of
 
@@ -21,6 +22,7 @@ __all__ = ["analyse"]
 def analyse(evidence: Evidence, nodeid: str | None = None, rerun: Rerun | None = None) -> Crash:
     nodeid = nodeid or evidence.nodeid
     evidence = replace(evidence, threads=tuple(_tidied(thread, nodeid) for thread in evidence.threads))
+    evidence = with_extensions_leak_first(evidence)
     kind = kind_of(evidence)
     blamed = suspects(evidence.frames[helper_depth(evidence) :])
     culprit = next(iter(blamed), None)

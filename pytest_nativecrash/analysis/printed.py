@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from ..evidence import NO_FRAMES, Evidence
 from ..model import Thread, crashed_frames
+from .blame import culprit_of
 from .dying import last_words
+from .names import frame_label
 from .roles import is_sanitizer
 
 # An error message does not explain these signals: it was printed by something that carried on.
@@ -39,7 +41,9 @@ def with_printed(seen: Evidence, printed: Sequence[Evidence]) -> Evidence:
         error_type=told.error_type,
         fault_address=told.fault_address if seen.fault_address is None else seen.fault_address,
     )
-    # A sanitizer's trace is of the bad access; the live stack is only of its exit.
+    if told.kind == "sanitizer" and _has_same_culprit(seen, told):
+        return replace(joined, threads=(*seen.threads, *_of_the_past(told)))
+    # Otherwise a sanitizer's trace is of the bad access, and the live stack only of its exit.
     use_told = (not _is_native(seen) or told.kind == "sanitizer") if _is_native(told) else not seen.frames
     if use_told and told.frames:
         joined = replace(joined, threads=_with_python_frames(told, seen), stack_source="output")
@@ -88,5 +92,14 @@ def _with_python_frames(told: Evidence, seen: Evidence) -> tuple[Thread, ...]:
     if not python:
         return told.threads + tuple(replace(thread, crashed=False) for thread in seen.threads)
     live = (replace(thread, frames=native + python) if thread.crashed else thread for thread in seen.threads)
-    # A sanitizer's other stacks, such as where a block was freed, are of the past.
-    return (*live, *(thread for thread in told.threads if told.kind == "sanitizer" and not thread.crashed))
+    return (*live, *_of_the_past(told))
+
+
+def _of_the_past(told: Evidence) -> list[Thread]:
+    """A sanitizer's other stacks, such as where a block was freed."""
+    return [thread for thread in told.threads if told.kind == "sanitizer" and not thread.crashed]
+
+
+def _has_same_culprit(seen: Evidence, told: Evidence) -> bool:
+    live, printed = culprit_of(seen.frames), culprit_of(told.frames)
+    return bool(live and printed and frame_label(live) == frame_label(printed))

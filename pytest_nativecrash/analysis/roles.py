@@ -26,7 +26,7 @@ RUNTIME_LIBRARIES = _any_of(
     r"lib(?:stdc\+\+|c\+\+|c\+\+abi|std-[0-9a-f]{16})[.-]",
     r"lib(?:gomp|omp|iomp5|jemalloc|tcmalloc\w*|mimalloc|glog|absl_\w+)[.-]",
     r"lib(?:[almt]|ub|hwa)san[.-]|libclang_rt|vgpreload_",
-    r"ld-(?:linux|musl|\d)|linux-(?:vdso|gate)|\[vdso",
+    r"ld-(?:linux|musl|\d)|linux-(?:vdso|gate)|\[(?:vdso|stack|heap)",
     r"libsystem_\w+\.dylib|libdyld\.dylib|dyld$|libobjc\.|(?i:ucrtbase|ntdll|kernel32|kernelbase|vcruntime\d+)\.",
     r"(?i:msvc(?:rt|[pr]\d+))\.|libuc[sm][.-]",
 )

@@ -1,4 +1,4 @@
-"""A sanitizer ends its process with a bare system call. This has it held first, as `exit()` is, for its Python stack."""
+"""A sanitizer ends its process with a bare system call. This has it held first, as at `exit()`, for its stacks."""
 
 from __future__ import annotations
 

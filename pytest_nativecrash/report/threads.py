@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..analysis.blame import culprit_of
+from ..analysis.leaks import is_extensions, is_leak
 from ..analysis.mistakes import rivals
 from ..analysis.roles import Role, role_of
 from ..analysis.waits import Wait, chain_from, deadlock, wait_in
@@ -48,7 +49,8 @@ def thread_lines(crash: Crash, root: str | None, most: int | None) -> Iterator[L
 
 def _involved(crash: Crash, crashed: Thread | None) -> list[Thread]:
     if crash.kind == "sanitizer":  # Its other stacks have a title and no id.
-        return [thread for thread in crash.threads if thread.id is None and thread.name]
+        stacks = [thread for thread in crash.threads if thread.id is None and thread.name]
+        return [thread for thread in stacks if not is_leak(crash.message) or is_extensions(thread)]
     if crash.kind not in STUCK_KINDS:
         return rivals(crash.threads, crash.culprit)
     chain = chain_from(crashed, crash.threads) if crashed else []
@@ -75,7 +77,11 @@ def _crashed_title(crash: Crash, thread: Thread) -> str:
         return f"Thread {thread.id} ({'the test' if is_in_test(crash) else 'main'}) {_wait(crash, thread)}"
     if crash.kind in STUCK_KINDS:
         return "Stuck thread, innermost first"
-    return f"{'Crashed' if crash.fatal or crash.kind != 'sanitizer' else 'Reporting'} thread, innermost first"
+    if is_leak(crash.message):
+        return "Allocating thread, innermost first"
+    if crash.kind == "sanitizer" and not crash.fatal:
+        return "Reporting thread, innermost first"
+    return "Crashed thread, innermost first"
 
 
 def _title(crash: Crash, group: list[Thread]) -> str:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ..support import ISOLATE
+from ..support import ISOLATE, by_id
 
 HANGS = """
     import ctypes, threading, time
@@ -76,3 +76,15 @@ def test_a_thread_that_waits_for_no_other(run, test, state):
 
 def test_equal_stacks_stand_once(run):
     assert run.failure("test_pool").text.count("depot::idle") == 1
+
+
+def test_a_fork_that_waits_for_its_parents_openmp_team(build, new_project):
+    project = new_project(build("-g", "-fopenmp", source="team.cpp"))
+    run = project.write("""
+        import pytest
+        from faults import lib
+        lib.team_size()
+        @pytest.mark.isolate(start="fork", timeout=1.5)
+        def test_it(): lib.team_size()
+    """).run()
+    assert by_id(run.crash().advice)["fork-unsafe"].text.startswith("OpenMP waits for threads")
