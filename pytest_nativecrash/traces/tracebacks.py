@@ -4,8 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
+from ..evidence import Evidence
 from ..model import Frame
+from .frames import with_python
+from .pieces import Piece, Role
+
+#: A dotted name with its colon. It starts a word, so that no line is scanned twice.
+EXCEPTION = r"(?<![\w.])(?P<type>[\w.]{0,200}(?:Error|Exception)): ?(?P<text>.*)"
 
 _FRAMES = (
     re.compile(r'File "(?P<file>[^"]{1,1000})", line (?P<line>\d{1,9}),? in (?P<function>\S+)$'),
@@ -15,6 +22,12 @@ _FRAMES = (
 _START = re.compile(r"Traceback \(most recent call last\)|^_{3,} \S.{0,500} _{3,}$")
 _CHAINED = re.compile(r"During handling of the above exception|The above exception was the direct cause")
 _NOT_SOURCE = re.compile(r"[~^ ]*$|\[Previous line|\.\.\.<\d")
+
+
+def raised(evidence: Evidence, before: Iterable[str]) -> Piece:
+    """Adds the Python traceback in `before`, which runs backwards, to a native error."""
+    frames, chained = traceback_before(before)
+    return Piece(Role.RAISED, with_python(replace(evidence, fatal=False), frames), chained=chained)
 
 
 def python_frame(line: str) -> Frame | None:

@@ -2,24 +2,11 @@
 
 from __future__ import annotations
 
-from . import (
-    apple,
-    backtrace,
-    cxx,
-    dmlc,
-    exceptions,
-    faulthandler,
-    fortran,
-    gdb,
-    glog,
-    lldb,
-    messages,
-    rust,
-    sanitizer,
-    shell,
-    torch,
-    valgrind,
-)
+from .libraries import dmlc, glog, torch
+from .python import exceptions, faulthandler
+from .runtimes import backtrace, cxx, fortran, messages, rust
+from .systems import apple, shell
+from .tools import gdb, lldb, sanitizer, valgrind
 
 # Formats that quote others come first: an exception or a what() may hold a dmlc check.
 _FORMATS = (

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-from ...evidence import Evidence
-from ..frames import Stack, native, read_numbered, with_frames
-from ..log import Block
-from ..pieces import Piece, Role, opens
-from ..wording import whole_message
+from ....evidence import Evidence
+from ...frames import Stack, native, read_numbered, with_frames
+from ...log import Block
+from ...pieces import Piece, Role, opens
+from ...wording import whole_message
 
 _THREAD = r"thread '(?P<thread>[^']{0,300})'(?: \(\d+\))?"
 _HEADING = re.compile(r"stack backtrace:")

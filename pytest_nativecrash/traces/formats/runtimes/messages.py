@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from ...evidence import Evidence
-from ..log import Block
-from ..pieces import Opener, Piece, Role, opens
-from ..wording import PATH
+from ....evidence import Evidence
+from ...log import Block
+from ...pieces import Opener, Piece, Role, opens
+from ...wording import PATH
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from ...evidence import Evidence
-from ..log import Block
-from ..pieces import Piece, Role, opens
-from ..wording import FAILED_CHECK, innermost, whole_message
+from ....evidence import Evidence
+from ...log import Block
+from ...pieces import Piece, Role, opens
+from ...wording import FAILED_CHECK, innermost, whole_message
 
 _WHAT = re.compile(r"what\(\): *(.*)")
 _KINDS = {

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from collections import deque
 
-from ...evidence import Evidence
-from ...model import Frame
-from .. import limits, signals
-from ..frames import Stack, past_trampoline, without_handler
-from ..log import Block
-from ..pieces import Piece, Role, opens
-from ..wording import innermost, whole_message
-from .backtrace import read_stack, symbol_line
+from ....evidence import Evidence
+from ....model import Frame
+from ... import limits, signals
+from ...frames import Stack, past_trampoline, without_handler
+from ...log import Block
+from ...pieces import Piece, Role, opens
+from ...symbol_lines import read_stack, symbol_line
+from ...wording import innermost, whole_message
 
 _FRAME = re.compile(r"\[bt\] \((\d{1,6})\) *(.*)")
 _HEADING = re.compile(r"Stack trace(?: returned \d+ entries)?:$")

@@ -7,14 +7,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...evidence import Evidence
-from ...model import Frame
-from .. import signals
-from ..backtraces import Backtraces, shows_abort
-from ..frames import Stack, native, with_python
-from ..log import Block
-from ..pieces import Piece, Role, opens
-from ..tracebacks import python_frame
+from ....evidence import Evidence
+from ....model import Frame
+from ... import signals
+from ...backtraces import Backtraces, shows_abort
+from ...frames import Stack, native, with_python
+from ...log import Block
+from ...pieces import Piece, Role, opens
+from ...tracebacks import python_frame
 
 # In a narrow terminal, only the end of the prompt is shown.
 _PAGER = re.compile(

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from ...evidence import Evidence
-from .. import signals
-from ..backtraces import Backtraces
-from ..frames import native
-from ..log import Block
-from ..pieces import Piece, Role, opens
+from ....evidence import Evidence
+from ... import signals
+from ...backtraces import Backtraces
+from ...frames import native
+from ...log import Block
+from ...pieces import Piece, Role, opens
 
 _THREAD = re.compile(r"Thread (\d{1,9})( Crashed)?:(?:: *(.{0,100}))?")
 _FRAME = re.compile(r"(\d{1,6})\s+(\S{1,300})\s+0x[0-9a-f]{1,16} (.+?) \+ (\d{1,20})(?: \((\S{1,300}:\d+)\))?")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from ...evidence import Evidence
-from .. import signals
-from ..log import Block
-from ..pieces import Opener, Piece, Role, opens
+from ....evidence import Evidence
+from ... import signals
+from ...log import Block
+from ...pieces import Opener, Piece, Role, opens
 
 _DESCRIBED = rf"(?P<signal>{signals.DESCRIPTION})(?:: \d+)?"
 _NAME = r"(?P<signal>SIG[A-Z]{3,4})\b"

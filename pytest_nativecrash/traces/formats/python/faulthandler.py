@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from ...evidence import Evidence
-from ...model import Frame, Thread
-from .. import limits, signals
-from ..frames import TOO_MANY_THREADS, Stack, native, without_handler
-from ..log import Block
-from ..pieces import Piece, Role, opens
+from ....evidence import Evidence
+from ....model import Frame, Thread
+from ... import limits, signals
+from ...frames import TOO_MANY_THREADS, Stack, native, without_handler
+from ...log import Block
+from ...pieces import Piece, Role, opens
 
 _THREAD = re.compile(
     r"(?:(Current thread|Thread) 0x([0-9a-f]{1,16})(?: \[(.{0,64})\])?|Stack) \(most recent call first\)"

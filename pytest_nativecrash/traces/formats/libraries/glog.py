@@ -6,12 +6,12 @@ import itertools
 import re
 from dataclasses import replace
 
-from ...evidence import Evidence
-from ...model import Frame
-from .. import signals
-from ..frames import Stack, native, past_trampoline, with_frames
-from ..log import Block
-from ..pieces import Piece, Role, opens
+from ....evidence import Evidence
+from ....model import Frame
+from ... import signals
+from ...frames import Stack, native, past_trampoline, with_frames
+from ...log import Block
+from ...pieces import Piece, Role, opens
 
 # Abseil prints the size of each frame before its name.
 _FRAME = re.compile(r"(PC: )?@ +(?:0x([0-9a-f]{1,16})|\(nil\))(?: +(?:\d+|\(unknown\))(?= +\S))? *(.*)")

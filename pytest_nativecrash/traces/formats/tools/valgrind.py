@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from ...evidence import Evidence
-from ...model import Frame, Thread
-from .. import signals
-from ..frames import Stack, native
-from ..log import Block
-from ..pieces import Piece, Role, opens
+from ....evidence import Evidence
+from ....model import Frame, Thread
+from ... import signals
+from ...frames import Stack, native
+from ...log import Block
+from ...pieces import Piece, Role, opens
 
 _PID = r"(?:(?<=\d== )|(?<=\d==))"
 _FRAME = re.compile(r"(at|by) 0x[0-9A-F]{1,16}: (.*)")

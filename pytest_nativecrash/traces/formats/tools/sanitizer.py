@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from ...evidence import Evidence
-from ...model import Frame, Thread
-from ..frames import Stack, native
-from ..log import Block
-from ..pieces import Piece, Role, opens
-from ..wording import PATH
+from ....evidence import Evidence
+from ....model import Frame, Thread
+from ...frames import Stack, native
+from ...log import Block
+from ...pieces import Piece, Role, opens
+from ...wording import PATH
 
 _FRAME = re.compile(r"#(\d{1,6}) +(?:0x[0-9a-f]{1,16} *)?(?:in )?(.*)")
 _BUILD_ID = re.compile(r" \(BuildId: \w+\)$")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-from ...evidence import Evidence
-from .. import signals
-from ..frames import Stack, native, read_numbered
-from ..log import Block
-from ..pieces import Piece, Role, opens
+from ....evidence import Evidence
+from ... import signals
+from ...frames import Stack, native, read_numbered
+from ...log import Block
+from ...pieces import Piece, Role, opens
 
 _HEADING = re.compile(r"Error termination\. Backtrace:|Backtrace for this error:")
 _FRAME = re.compile(r"#(\d{1,6}) +0x[0-9a-fA-F]{1,16}(?: in (\S+))?(?: at (\S.*))?$")

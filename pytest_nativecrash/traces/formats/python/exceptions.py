@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 
-from ...evidence import Evidence
-from ..frames import Stack, with_python
-from ..log import Block
-from ..pieces import Piece, Role, opens
-from ..tracebacks import traceback_before
-from ..wording import innermost, whole_message
-from . import dmlc
-
-#: A dotted name with its colon. It starts a word, so that no line is scanned twice.
-EXCEPTION = r"(?<![\w.])(?P<type>[\w.]{0,200}(?:Error|Exception)): ?(?P<text>.*)"
+from ....evidence import Evidence
+from ...frames import Stack
+from ...log import Block
+from ...pieces import Piece, opens
+from ...tracebacks import EXCEPTION, raised
+from ...wording import innermost, whole_message
+from ..libraries import dmlc
 
 _LOAD_FAILED = (
     r"cannot open shared object file|undefined symbol: |version [`'][\w.]+' not found|wrong ELF class"
@@ -53,12 +49,6 @@ _RULES = [(kind, re.compile(name), re.compile(text)) for kind, _, name, text in 
 _REWRITTEN = re.compile(r'\[bt\] \(|File "[^"]{1,1000}\.(?:cc|h|cu|cuh|cpp|hpp)", line \d+$')
 # Source code only speaks of an error.
 _MENTION = re.compile(r"(?:\b(?:except|raise|class|import) |[(#] ?)$")
-
-
-def raised(evidence: Evidence, before: Iterable[str]) -> Piece:
-    """Adds the Python traceback in `before`, which runs backwards, to a native error."""
-    frames, chained = traceback_before(before)
-    return Piece(Role.RAISED, with_python(replace(evidence, fatal=False), frames), chained=chained)
 
 
 @opens(" ".join(cues for _, cues, _, _ in _NATIVE), EXCEPTION)

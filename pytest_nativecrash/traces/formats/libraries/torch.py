@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import re
 
-from ...evidence import Evidence
-from ...model import Frame
-from ..frames import Stack, native
-from ..log import Block
-from ..pieces import Piece, Role, opens
-from .backtrace import symbol_line
-from .exceptions import EXCEPTION, raised
+from ....evidence import Evidence
+from ....model import Frame
+from ...frames import Stack, native
+from ...log import Block
+from ...pieces import Piece, Role, opens
+from ...symbol_lines import symbol_line
+from ...tracebacks import EXCEPTION, raised
 
 _NUMBERED = re.compile(r"(?:frame )?#(\d{1,6}):? +(.+)")
 _CLASSIC = re.compile(r"(.+?) \+ (?:0x([0-9a-f]{1,16})|(\d{1,20})) \(0x[0-9a-f]{1,16} in (?:(.+)\)$)?")

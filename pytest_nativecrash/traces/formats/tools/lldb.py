@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 
-from ...evidence import Evidence
-from ...model import Frame
-from .. import signals
-from ..backtraces import Backtraces
-from ..frames import native
-from ..log import Block
-from ..pieces import Piece, Role, opens
+from ....evidence import Evidence
+from ....model import Frame
+from ... import signals
+from ...backtraces import Backtraces
+from ...frames import native
+from ...log import Block
+from ...pieces import Piece, Role, opens
 
 _THREAD = re.compile(r"(?:[*-] )?thread #(\d{1,9})[,:]?(?:.{0,200}?name = '(.{0,64}?)')?")
 _FRAME = re.compile(r"(?:[*-] )?frame #(\d{1,7}): 0x[0-9a-f]{1,16}(?: (.*))?$")

@@ -1,0 +1,1 @@
+"""Libraries with a fatal logger or a signal handler of their own."""

@@ -1,0 +1,1 @@
+"""The runtimes of other languages: C, C++, Fortran, Java and Rust."""

@@ -1,0 +1,1 @@
+"""Operating systems, shells and launchers."""
