@@ -15,6 +15,10 @@ _OUTPUTS = ("system-out", "system-err")
 #: A longer text is read in parts of this size.
 _PART = 8 << 20
 _CHUNK = 1 << 16
+#: Expat holds a tag whole, and scans it again from its start each time that it is given more.
+LONGEST_TAG = 16 << 20
+DEEPEST = 100
+_FEED = 1 << 20
 _SIGNATURE = re.compile(r"^Signature: ", re.MULTILINE)
 
 
@@ -27,17 +31,35 @@ def read_junit(chunks: Iterable[str]) -> Iterator[Crash]:
     parser.StartElementHandler = reader.start
     parser.EndElementHandler = reader.end
     parser.CharacterDataHandler = reader.text
-    started = False
+    if hasattr(parser, "SetReparseDeferralEnabled"):
+        # Otherwise a newer Expat may lag behind for reasons of its own, and seem to be in a long tag.
+        parser.SetReparseDeferralEnabled(False)
+    fed = 0
     try:
-        for chunk in chunks:
-            parser.Parse(chunk if started else chunk.lstrip())
-            started = True
+        for data in _feeds(chunks):
+            if not fed:
+                data = data.lstrip()
+            fed += len(data)
+            parser.Parse(data)
+            if fed - parser.CurrentByteIndex > LONGEST_TAG:
+                raise BadInput(f"an XML tag or comment may have at most {LONGEST_TAG >> 20} MB, with its attributes")
             yield from reader.found
             reader.found.clear()
         parser.Parse("", True)
     except expat.ExpatError as error:
+        yield from reader.found
         raise BadInput(f"not valid XML: {error}") from None
     yield from reader.found
+
+
+def _feeds(chunks: Iterable[str]) -> Iterator[bytes]:
+    data = bytearray()
+    for chunk in chunks:
+        data += chunk.encode()
+        if len(data) >= _FEED:
+            yield bytes(data)
+            data.clear()
+    yield bytes(data)
 
 
 def _refuse_doctype(*declaration: object) -> None:
@@ -47,7 +69,7 @@ def _refuse_doctype(*declaration: object) -> None:
 class _Reader:
     def __init__(self) -> None:
         self.found: list[Crash] = []
-        self._is_junit = False
+        self._depth = 0
         self._nodeid: str | None = None
         self._message = ""
         self._parts: list[str] | None = None
@@ -56,9 +78,11 @@ class _Reader:
         self._has_own_report = False
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
-        if not self._is_junit and tag not in ("testsuites", "testsuite", "testcase"):
+        if not self._depth and tag not in ("testsuites", "testsuite", "testcase"):
             raise BadInput(f"not JUnit XML: it starts with <{tag[:40]}>")
-        self._is_junit = True
+        self._depth += 1
+        if self._depth > DEEPEST:
+            raise BadInput(f"XML may be nested at most {DEEPEST} elements deep")
         if tag == "testcase":
             self._nodeid = _nodeid(attributes)
         elif tag in _BODIES + _OUTPUTS:
@@ -74,6 +98,7 @@ class _Reader:
                 self._parts, self._size = [rest] if whole else [], 0
 
     def end(self, tag: str) -> None:
+        self._depth -= 1
         if tag == "testcase":
             self._nodeid, self._has_own_report, self._in_bodies = None, False, set()
         elif tag in _BODIES + _OUTPUTS and self._parts is not None:

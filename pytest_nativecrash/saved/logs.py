@@ -18,7 +18,7 @@ _JSON_LINE = re.compile(r'^\{".*', re.MULTILINE)
 
 
 def read_log(chunks: Iterable[str], nodeid: str | None = None) -> Iterator[Crash]:
-    for evidence in read_traces(_whole_lines(chunks), OPENERS):
+    for evidence in read_traces(_whole_lines(chunks), OPENERS, saved=True):
         yield evidence.crash(nodeid) if isinstance(evidence, Reported) else analyse(evidence, nodeid)
 
 

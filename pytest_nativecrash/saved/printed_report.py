@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from ..analysis import analyse
 from ..evidence import Evidence
 from ..model import KINDS, Crash, Frame, Thread
-from ..report.headline import sentence
+from ..report.headline import headline, sentence
 from ..traces.frames import native
 from ..traces.log import Block
 from ..traces.pieces import Piece, Role, opens
 
-_TITLES = [kind.replace("-", " ").capitalize() for kind in KINDS]
+_TITLES = [headline(Crash(kind)) for kind in KINDS]
 _SIGNALS = "SEGV BUS ABRT FPE ILL TRAP SYS KILL TERM XCPU XFSZ PIPE HUP INT QUIT ALRM USR"
 _CUES = " ".join([*(f"SIG{name}" for name in _SIGNALS.split()), *(title.split()[0] for title in _TITLES)])
 _HEADLINE = rf"\b(?:(SIG[A-Z]+\d?)|Exit with status (-?\d{{1,9}})|{'|'.join(_TITLES)})(?= in |: |$)"
@@ -87,7 +87,7 @@ def _stack(lines: list[str]) -> tuple[tuple[Frame, ...], Frame | None]:
     return tuple(frames), culprit
 
 
-def _parse(headline: re.Match[str], lines: list[str], test: str | None) -> Reported:
+def _parse(title_line: re.Match[str], lines: list[str], test: str | None) -> Reported:
     cause, *paragraphs = (list(group) for filled, group in itertools.groupby(lines, bool) if filled)
     signature = lines[-1].removeprefix("Signature: ")
     phase, address, status = _PHASE.search(cause[0]), _ADDRESS.search(cause[0]), _STATUS.search(cause[0])
@@ -108,11 +108,11 @@ def _parse(headline: re.Match[str], lines: list[str], test: str | None) -> Repor
             frames, culprit = _stack(body)
             told = replace(told, culprit=culprit)
     message = [line for line in cause[1:] if not line.startswith(("Faulting instruction: ", "Signature: "))]
-    exit_status = headline[2] or (status and status[1])
+    exit_status = title_line[2] or (status and status[1])
     return Reported(
         kind=told.kind,
         fatal="as a Python exception" not in cause[0],
-        signal=headline[1],
+        signal=title_line[1],
         exit_status=int(exit_status) if exit_status else None,
         message="\n".join(message),
         fault_address=int(address[1], 16) if address else None,
@@ -143,7 +143,7 @@ def _report(match: re.Match[str], block: Block) -> Piece | None:
     if block.take_if(re.compile("Last output$"), 2):
         while block.take_if(re.compile(r"\|")):
             pass
-    return Piece(Role.REPORT, _parse(match, lines, heading[1] if heading else None))
+    return Piece(Role.REPORT, _parse(match, lines, heading[1] if heading else None), is_own_report=True)
 
 
 @opens("signature", r"count  signature and tests$")
@@ -151,7 +151,7 @@ def _table(match: re.Match[str], block: Block) -> Piece:
     """A signature may quote a message, which must not count as one more crash."""
     while block.take_if(_TABLE_ROW):
         pass
-    return Piece(Role.CONTEXT, Evidence())
+    return Piece(Role.CONTEXT, Evidence(), is_own_report=True)
 
 
 OPENERS = (_report, _table)

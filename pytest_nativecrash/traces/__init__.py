@@ -14,22 +14,29 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..evidence import Evidence
 from ..model import Thread
 from .formats import OPENERS
+from .last_words import last_words
 from .log import Log
+from .ntstatus import windows_death
 from .pieces import Opener
 from .records import Sighting, join
 
-__all__ = ["read_python_stacks", "read_traces"]
+__all__ = ["read_python_stacks", "read_traces", "windows_death"]
 
 # What follows these is an error quoted or summed up, and not the error itself.
 _ECHO = re.compile(r"""["']$|\b(?:FAILED|ERROR|XFAIL|SKIPPED) \S{1,300}\.py\b.{0,300} - |::error |##\[error\]SIG""")
 
 
-def read_traces(lines: Iterable[str], more_openers: Sequence[Opener] = ()) -> Iterator[Evidence]:
+def read_traces(
+    lines: Iterable[str], more_openers: Sequence[Opener] = (), *, saved: bool = False
+) -> Iterator[Evidence]:
     """One Evidence for each crash or native error, in order.
 
     `lines` is read once and never held whole. Each item is one line or several whole lines.
+
+    A `saved` log is all that is known of its process, so weaker signs count too: a backtrace with no
+    word of a death, a lost xdist worker, and a complaint in the line before an abort.
     """
-    return join(_sightings(lines, (*more_openers, *OPENERS)))
+    return join(_sightings(lines, (*more_openers, *OPENERS), saved), saved)
 
 
 def read_python_stacks(dump: Iterable[str], stuck: bool) -> tuple[Thread, ...]:
@@ -39,7 +46,7 @@ def read_python_stacks(dump: Iterable[str], stuck: bool) -> tuple[Thread, ...]:
     return next((evidence.threads for evidence in read_traces([banner, *stacks])), ())
 
 
-def _sightings(lines: Iterable[str], openers: tuple[Opener, ...]) -> Iterator[Sighting]:
+def _sightings(lines: Iterable[str], openers: tuple[Opener, ...], saved: bool) -> Iterator[Sighting]:
     cued = [(frozenset(opener.cues.encode().split()), opener) for opener in openers]
 
     @functools.lru_cache(maxsize=1024)
@@ -55,5 +62,8 @@ def _sightings(lines: Iterable[str], openers: tuple[Opener, ...]) -> Iterator[Si
             block = log.block(number, line[: match.start()])
             if piece := opener.read(match, block):
                 block.close()
-                yield Sighting(piece, opener, block.writer, number, block.last, block.cut_short)
+                unexplained = saved and piece.follows_output and piece.evidence.signal == "SIGABRT"
+                words = last_words(block) if unexplained else None
+                spacing = 2 if block.is_spaced(-1) else 1
+                yield Sighting(piece, opener, block.writer, number, block.last, block.cut_short, spacing, words)
                 break

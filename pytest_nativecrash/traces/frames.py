@@ -11,6 +11,7 @@ from ..evidence import Evidence
 from ..model import Frame, Thread
 from . import limits
 from .log import Block
+from .pieces import Piece, Role
 
 # A stripped library is named after its nearest exported symbol. Few real functions are this long.
 _FAR = 16 * 1024
@@ -19,7 +20,9 @@ _NO_NAME = re.compile(r"\?*$|[<(]unknown|<?0x[0-9a-f]+>?$|_*lldb_unnamed_symbol|
 _PLACE = re.compile(r":(\d{1,9})(?::\d{1,9})?$")
 _TRAMPOLINE = re.compile(r"_*(?:sigtramp|restore_rt|kernel_rt_sigreturn|kernel_sigreturn)$|<signal handler called>")
 # What the trampoline is called after the export that precedes it.
-_BESIDE_TRAMPOLINE = re.compile(r"_*(?:killpg|(?:libc_)?sigaction|funlockfile|sigwaitinfo|setjmp)$")
+BESIDE_TRAMPOLINE = re.compile(
+    r"_*(?:GI_+)?(?:killpg|(?:libc_)?sigaction|funlockfile|sigwaitinfo|setjmp|L_unlock_\d+)$"
+)
 _C_LIBRARY = re.compile(r"(?:^|/)(?:lib(?:c|pthread)[-.][^/]{0,20}$|ld-musl|linux-vdso)")
 _STARTS_THREAD = re.compile(r"_*(?:clone|libc_start_main|start$)")
 _HANDLER = re.compile(r"(?i)segfault_?logger|sig(?:nal|segv)?_?handler|stack_?trace|backtrace")
@@ -131,7 +134,7 @@ def past_trampoline(frames: Sequence[Frame]) -> int | None:
 def without_handler(evidence: Evidence) -> Evidence:
     """For a trace that a signal handler took of itself."""
     frames = evidence.frames
-    start = past_trampoline(frames) or _past_unnamed_trampoline(frames) or _past_named_handler(frames)
+    start = past_trampoline(frames) or past_unnamed_trampoline(frames) or _past_named_handler(frames)
     if start is None:
         start = len(frames)
         evidence = replace(evidence, notes=evidence.notes + (ONLY_HANDLER,) * bool(frames))
@@ -139,9 +142,17 @@ def without_handler(evidence: Evidence) -> Evidence:
     return with_frames(replace(evidence, threads=(), libraries=evidence.libraries + seen), frames[start:])
 
 
-def _past_unnamed_trampoline(frames: Sequence[Frame]) -> int | None:
+def stray_stack(evidence: Evidence) -> Piece:
+    """A trace without its heading, which a signal handler may or may not have taken."""
+    cut = without_handler(evidence)
+    if cut.frames or past_trampoline(evidence.frames):
+        return Piece(Role.STACK, cut, from_handler=True)
+    return Piece(Role.STACK, evidence)
+
+
+def past_unnamed_trampoline(frames: Sequence[Frame]) -> int | None:
     for at, frame in enumerate(frames[:_HANDLER_DEPTH]):
-        if _C_LIBRARY.search(frame.library or "") and (not frame.function or _BESIDE_TRAMPOLINE.match(frame.function)):
+        if _C_LIBRARY.search(frame.library or "") and (not frame.function or BESIDE_TRAMPOLINE.match(frame.function)):
             # The function that starts a thread is just as nameless.
             rest = frames[at + 1 :]
             ends = all(_C_LIBRARY.search(f.library or "") and not f.function for f in rest)

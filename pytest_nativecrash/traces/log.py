@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections import deque
@@ -22,7 +23,17 @@ _ESCAPES = [
         for start in ("^[[", "#x1B[", "#033[", "\ufffd[", "\u241b[")
     ),
 ]
-_LETTERS_ONLY = bytes(code if chr(code).isalpha() or code > 127 or code in b"#\n" else 32 for code in range(256))
+# The marks of code in Markdown and Jira, which people put on the first and last line of a trace.
+_FENCES = [
+    ("```", re.compile(r"```+(?:[a-z][a-z+-]{0,20}[ \t]*$)?", re.MULTILINE)),
+    ("~~~", re.compile(r"^~~~(?!~)(?:[a-z][a-z+-]{0,20}[ \t]*$)?|(?<=[^~^ ])~~~$", re.MULTILINE)),
+    ("pre>", re.compile(r"<pre>(?:<code>)?|(?:</code>)?</pre>")),
+    ("{code", re.compile(r"\{code(?::\w{1,20})?\}")),
+    ("{noformat}", re.compile(r"\{noformat\}")),
+]
+# rsyslog writes a message of many lines as one.
+_SYSLOG_BREAK = re.compile(r"#012(?=#\d|Stack trace|Module |Found module|ELF object)")
+_LETTERS_ONLY = bytes(code if chr(code).isalpha() or code > 127 or code in b"#@\n" else 32 for code in range(256))
 
 
 class Log:
@@ -82,6 +93,11 @@ class Log:
         for start, pattern in _ESCAPES:
             if start in text:
                 text = pattern.sub("", text)
+        for start, pattern in _FENCES:
+            if start in text:
+                text = pattern.sub("", text)
+        if "#012" in text:
+            text = _SYSLOG_BREAK.sub("\n", text)
         text = text.replace("\xa0", " ").replace("\ufeff", "").replace("\0", "")
         lines = text.split("\n")
         if max(map(len, lines)) > limits.LINE_LENGTH:
@@ -112,7 +128,7 @@ class Block:
         self._length = 0
         #: What stands before the opening match.
         self.margin = margin
-        self.writer = writer(margin)
+        self.writer = self._margin.writer
         #: The number of the last line taken.
         self.last = number
         self.cut_short = False
@@ -121,6 +137,7 @@ class Block:
         """The lines after the last one taken, until `patience` of them in a row were not taken."""
         passed = foreign = 0
         number = self.last
+        filler_due = spaced = self._is_spaced_below
         while passed < patience and foreign < _FOREIGN_LINES and self._log.has(number := number + 1):
             if number - self._opening > limits.TRACE_LINES or self._length > limits.TRACE_LENGTH:
                 self.cut_short = True
@@ -130,8 +147,12 @@ class Block:
             if self._log.is_taken(number) or self._is_foreign(line):
                 foreign += 1
                 continue
-            self._current, foreign = number, 0
-            yield self._margin.remove(line)
+            line, foreign = self._margin.remove(line), 0
+            if filler_due and not line:
+                filler_due = False
+                continue
+            self._current, filler_due = number, spaced
+            yield line
             passed = 0 if self.last >= number else passed + 1
 
     def take(self) -> None:
@@ -149,6 +170,7 @@ class Block:
 
     def preceding(self) -> Iterator[str]:
         """The lines before the opening one, nearest first, back to one that a format has taken."""
+        filler_due = spaced = self.is_spaced(-1)
         for number in range(self._opening - 1, self._opening - _LOOK_BACK, -1):
             if not self._log.has(number):
                 return
@@ -156,7 +178,21 @@ class Block:
                 continue
             if self._log.is_taken(number):
                 return
-            yield self._margin.remove(line)
+            line = self._margin.remove(line)
+            if filler_due and not line:
+                filler_due = False
+                continue
+            filler_due = spaced
+            yield line
+
+    def is_spaced(self, direction: int) -> bool:
+        """Whether every other line is blank, as a paste into a mail or a form may leave it."""
+        fillers = (self._opening + direction, self._opening + 3 * direction)
+        return not any(self._log.has(number) and self._margin.remove(self._log.line(number)) for number in fillers)
+
+    @functools.cached_property
+    def _is_spaced_below(self) -> bool:
+        return self.is_spaced(1)
 
     def opens_line(self) -> bool:
         """Whether nothing but a line prefix stands before the opening match."""

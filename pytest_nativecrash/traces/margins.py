@@ -37,28 +37,40 @@ def _shape(word: str) -> str:
     return _VARYING.sub("0", word)
 
 
+def _shapes(text: str) -> list[str]:
+    return [_shape(word) for word in _WORD.findall(text[:_LONGEST].rstrip())]
+
+
+def _agreement(shapes: list[str], line: str, end: int) -> tuple[int, int]:
+    """How many words of the line, from `end` on, have these shapes, and where they end."""
+    for count, shape in enumerate(shapes):
+        word = _WORD.match(line, end)
+        if not word or _shape(word[1][:_LONGEST]) != shape:
+            return count, end
+        end = word.end()
+    return len(shapes), end
+
+
 class Margin:
     def __init__(self, text: str) -> None:
         self.text = text
-        self._shapes = [_shape(word) for word in _WORD.findall(text[:_LONGEST].rstrip())]
+        self._shapes = _shapes(text)
+        # A handler starts its first line wherever the program left off, so its tag may stand after other text.
+        tag = next(reversed(list(_WRITER.finditer(text, max(len(text) - _LONGEST, 0)))), None)
+        self._tag_shapes = _shapes(text[tag.start() :]) if tag else []
+        self.writer = writer(text) or (tag[0].strip() if tag else None)
 
     def remove(self, line: str) -> str:
         """The line without margin or indentation, which pasting into a web form loses anyway."""
-        return line[self._agreement(line)[1] :].strip()
+        count, end = _agreement(self._shapes, line, 0)
+        if self._tag_shapes and count < len(self._shapes):
+            count, tag_end = _agreement(self._tag_shapes, line, end)
+            end = tag_end if count == len(self._tag_shapes) else end
+        return line[end:].strip()
 
     def is_prefix(self, neighbours: list[str]) -> bool:
         """Whether this is only a line prefix, and not the start of a sentence."""
         last = self.text.split()[-1:]
         if not last or not self.text.strip("> \t") or _STAMP.search(last[0]) or writer(last[0]):
             return True
-        return any(self._agreement(line)[0] == len(self._shapes) for line in neighbours)
-
-    def _agreement(self, line: str) -> tuple[int, int]:
-        """How many leading words look like the margin's, and where they end."""
-        end = 0
-        for count, shape in enumerate(self._shapes):
-            word = _WORD.match(line, end)
-            if not word or _shape(word[1][:_LONGEST]) != shape:
-                return count, end
-            end = word.end()
-        return len(self._shapes), end
+        return any(_agreement(self._shapes, line, 0)[0] == len(self._shapes) for line in neighbours)

@@ -30,6 +30,8 @@ class Role(enum.Enum):
     DUMP = enum.auto()
     #: A shell or a launcher says how the process ended.
     OBITUARY = enum.auto()
+    #: xdist says that a worker is gone.
+    LOST = enum.auto()
     #: A warning that bears on a later crash.
     CONTEXT = enum.auto()
 
@@ -42,6 +44,16 @@ class Piece:
     from_handler: bool = False
     #: For RAISED: it was raised while another exception was being handled.
     chained: bool = False
+    #: The process and thread ids that it names. Pieces that share one tell of one death.
+    pids: frozenset[int] = frozenset()
+    #: The handler that speaks goes on to call abort() or exit(), and so may die a second time.
+    may_abort: bool = False
+    #: It is printed straight after the process's own output, so the line before it may say why.
+    follows_output: bool = False
+    #: The xdist worker that it is about.
+    worker: str | None = None
+    #: This plugin printed it, and so has told of every worker that was lost.
+    is_own_report: bool = False
 
 
 Reader = Callable[[re.Match[str], Block], Piece | None]
@@ -52,7 +64,7 @@ class Opener:
     """The first line of something that a format can read.
 
     `pattern` is tried only on lines that hold one of the words in `cues`, which is what makes a big
-    log quick. A word is a whole run of letters and `#`. Whatever stands before the match is taken for
+    log quick. A word is a whole run of letters, `#` and `@`. Whatever stands before the match is taken for
     the log's line prefix. `read` returns None to decline the line.
     """
 

@@ -21,6 +21,12 @@ BY_DESCRIPTION = {
 }
 # 7 and 10 are left out: each is SIGBUS on only one of Linux and macOS.
 BY_NUMBER = {4: "SIGILL", 5: "SIGTRAP", 6: "SIGABRT", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV"}
+BY_MACH_EXCEPTION = {
+    "EXC_BAD_ACCESS": "SIGSEGV",
+    "EXC_BAD_INSTRUCTION": "SIGILL",
+    "EXC_ARITHMETIC": "SIGFPE",
+    "EXC_BREAKPOINT": "SIGTRAP",
+}
 FATAL = frozenset(BY_DESCRIPTION.values())
 NAME_CUES = " ".join(sorted(FATAL))
 
@@ -33,4 +39,5 @@ def named(text: str) -> str | None:
     """The fatal signal that a name, a number or a description stands for."""
     if text.isdecimal():
         return BY_NUMBER.get(int(text[:4]))
-    return text if text in FATAL else BY_DESCRIPTION.get(text.lower())
+    name = "SIG" + text.removeprefix("SIG")
+    return name if name in FATAL else BY_DESCRIPTION.get(text.lower())

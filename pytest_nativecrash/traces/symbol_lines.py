@@ -41,9 +41,9 @@ def symbol_line(text: str) -> Frame | None:
     return native(library=library, offset=amount if distance[1] == "+" else None)
 
 
-def read_stack(block: Block, patience: int = 4) -> Stack:
-    """The frames that follow, with or without a number before each."""
-    stack = Stack()
+def read_stack(block: Block, patience: int = 4, stack: Stack | None = None) -> Stack:
+    """The frames that follow, with or without a number before each, added to `stack`."""
+    stack = stack or Stack()
     for line in block.following(patience):
         label = _LABEL.match(line)
         frame = symbol_line(line[label.end() :] if label else line)

@@ -115,6 +115,8 @@ BAD = {
     "code fence": f"```json\n{document.dumps([CRASH])}```\n",
     "not valid XML": "<testsuite><testcase></testsuite>",
     "not JUnit XML": '<?xml version="1.0"?><coverage/>',
+    "at most 100 elements deep": "<testsuite>" * 101,
+    "at most 16 MB": f'<testsuite><testcase name="{"x" * (17 << 20)}',
     "DOCTYPE": '<?xml version="1.0"?><!DOCTYPE a [<!ENTITY b "c">]><testsuite>&b;</testsuite>',
 }
 
@@ -143,7 +145,7 @@ def test_json_report_is_passed_on_unchanged(crashes):
     assert crashes(document.dumps([crash]), indented.encode("utf-16")) == [crash, crash]
 
 
-@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.log")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(SAMPLES.rglob("*.log")), ids=lambda path: path.stem)
 def test_own_report_in_junit(crashes, path):
     crash = replace(crash_of(path), output="Segmentation fault (core dumped)")
     (found,) = crashes(junit(case(plain(crash), output=path.read_text(encoding="utf-8"))))
@@ -171,6 +173,24 @@ def test_other_junit_text_is_read_as_a_log(crashes):
     found = crashes(junit(case(LOG, output=LOG), case("assert 1 == 2", output=LOG, name="test_c")))
     assert [crash.nodeid.rpartition("::")[2] for crash in found] == ["test_b[1.5]", "test_c"]
     assert {crash.signature for crash in found} == {CRASH.signature}
+
+
+def test_junit_with_a_long_message_and_a_longer_output(crashes):
+    failure = f'<failure message="{"x" * (5 << 20)}">{escape(LOG)}</failure>'
+    output = f"<other>{'y' * (17 << 20)}</other>"
+    assert len(crashes(junit(f'<testcase name="a">{failure}{output}</testcase>'))) == 1
+
+
+ENCODINGS = {
+    "UTF-16 with CRLF": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "BOM with CR": lambda text: text.replace("\n", "\r").encode("utf-8-sig"),
+}
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("path", sorted(SAMPLES.rglob("*.log")), ids=lambda path: path.stem)
+def test_each_format_in_other_encodings(crashes, path, encoding):
+    assert crashes(ENCODINGS[encoding](path.read_text(encoding="utf-8"))) == [crash_of(path)]
 
 
 def test_shards_are_grouped_by_signature(explain):

@@ -16,7 +16,7 @@ from ..traces.test_messages import ENDINGS, EXCEPTIONS, MESSAGES
 
 LOGS = [
     path.read_text(encoding="utf-8").splitlines()
-    for path in sorted((Path(__file__).parents[1] / "samples").glob("*.log"))
+    for path in sorted((Path(__file__).parents[1] / "samples").rglob("*.log"))
 ]
 LINES = [line for log in LOGS for line in log] + [case[0] for case in MESSAGES + EXCEPTIONS + ENDINGS]
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=150)

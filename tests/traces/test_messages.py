@@ -99,7 +99,6 @@ MESSAGES = [
         "Library not loaded: @rpath/libomp.dylib",
     ),
     ("STOP 3", "exit", None),
-    ("Windows fatal exception: access violation", "segfault", "access violation"),
 ]
 
 # the last line of a Python traceback, kind

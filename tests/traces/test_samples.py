@@ -25,11 +25,19 @@ EXPECTED = {
     "glibc_assert": ("check-failed", "SIGABRT", None, None, "rank >= 0"),
     "glibc_double_free": ("heap-corruption", "SIGABRT", None, None, "double free detected"),
     "glog_check": ("check-failed", "SIGABRT", "grid::resize", None, "n > 0 (0 vs. 0) empty grid"),
+    "glog_no_heading": ("check-failed", None, "check", None, "empty grid"),
+    "glog_stripped": ("segfault", "SIGSEGV", None, None, None),
     "glog_segv": ("segfault", "SIGSEGV", "grid::load", None, None),
+    "jvm_console": ("segfault", "SIGSEGV", "grid::load", None, None),
+    "jvm_file": ("segfault", "SIGSEGV", "grid::load", None, None),
     "libcxx_throw": ("uncaught-exception", "SIGABRT", None, None, "no such tile"),
     "libstdcxx_throw": ("uncaught-exception", "SIGABRT", None, None, "no such tile"),
     "lldb_segv": ("segfault", "SIGSEGV", "grid::load", 17, None),
+    "lsan_leak": ("sanitizer", None, "open_cache", 2, "48 byte(s) leaked in 2 allocation(s)"),
     "mxnet_error": ("check-failed", None, "mxnet::op::BinaryBroadcastShape", None, "could not be broadcast"),
+    "openmpi_segv": ("segfault", "SIGSEGV", "grid::load", None, None),
+    "paddle_check": ("check-failed", None, "paddle::experimental::matmul", None, "K_lhs:3 != K_rhs:2"),
+    "paddle_segv": ("segfault", "SIGSEGV", "grid::load", None, None),
     "rust_ffi": ("panic", "SIGABRT", "grid::pick", 1, "the len is 1 but the index is 7"),
     "rust_overflow": ("stack-overflow", "SIGABRT", None, None, "has overflowed its stack"),
     "rust_panic": ("panic", None, "grid::pick", 1, "index out of bounds"),
@@ -37,8 +45,22 @@ EXPECTED = {
     "torch_captured": ("check-failed", None, "at::meta::structured_mm::meta", None, "cannot be multiplied"),
     "tsan_race": ("sanitizer", None, "grid::count", 21, "data race"),
     "ubsan_overflow": ("sanitizer", None, "grid::add", 22, "signed integer overflow"),
+    "ubsan_plain": ("sanitizer", None, None, None, "l.c:3:24: runtime error: signed integer overflow"),
+    "ucx_segv": ("segfault", "SIGSEGV", "grid::load", None, None),
     "valgrind_segv": ("sanitizer", "SIGSEGV", "grid::load", 17, "Invalid read of size 4"),
     "valgrind_use_after_free": ("sanitizer", None, "grid::load", 17, "inside a block of size 16 free'd"),
+    "written/coredumpctl": ("abort", "SIGABRT", "grid::check", None, None),
+    "written/journal": ("segfault", "SIGSEGV", "grid::load", None, None),
+    "written/last_words": ("abort", "SIGABRT", None, None, "deleted by the wrong thread"),
+    "written/macos_c_stack": ("segfault", "SIGSEGV", "grid::load", None, None),
+    "written/macos_ips": ("check-failed", "SIGABRT", "grid::check", 19, "rank >= 0"),
+    "written/macos_text": ("check-failed", "SIGABRT", "grid::check", 19, "rank >= 0"),
+    "written/rust_macos": ("panic", None, "grid_pick", None, "no tile"),
+    "written/torch_frames": ("check-failed", None, "grid::resize", None, None),
+    "written/ucx_with_source": ("segfault", "SIGSEGV", "load", 17, None),
+    "written/windows_event": ("arithmetic-error", "SIGFPE", None, None, "STATUS_INTEGER_DIVIDE_BY_ZERO (0xC0000094)"),
+    "written/windows_faulthandler": ("heap-corruption", None, None, None, "STATUS_HEAP_CORRUPTION (0xC0000374)"),
+    "written/xdist_verbose": ("unknown", None, None, None, None),
 }
 
 # Each is given the line's number, since real timestamps change from line to line.
@@ -69,13 +91,17 @@ def lines_of(name):
     return (SAMPLES / f"{name}.log").read_text(encoding="utf-8").splitlines()
 
 
+def read(lines):
+    return list(read_traces(lines, saved=True))
+
+
 def only(lines):
-    (evidence,) = read_traces(lines)
+    (evidence,) = read(lines)
     return evidence
 
 
 def test_every_sample_is_listed():
-    assert {path.stem for path in SAMPLES.glob("*.log")} == set(EXPECTED)
+    assert {path.relative_to(SAMPLES).with_suffix("").as_posix() for path in SAMPLES.rglob("*.log")} == set(EXPECTED)
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -95,7 +121,7 @@ def test_sample(name):
 def test_line_prefix_changes_nothing(name, prefix):
     lines = lines_of(name)
     saved = [(PREFIXES[prefix].format(n=n) + line).rstrip() + "\r\n" for n, line in enumerate(lines)]
-    assert list(read_traces(saved)) == [only(lines)]
+    assert read(saved) == [only(lines)]
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -103,12 +129,31 @@ def test_lost_indentation_changes_nothing(name):
     assert only(line.strip() for line in lines_of(name)) == only(lines_of(name))
 
 
+PASTES = {
+    "fence on the first and last line": lambda text: f"```{text}```",
+    "fence with a language": lambda text: f"```console\n{text}\n```",
+    "tildes": lambda text: f"~~~\n{text}\n~~~",
+    "HTML": lambda text: f"<pre>{text}</pre>",
+    "Jira": lambda text: "{noformat}" + text + "{noformat}",
+    "double-spaced": lambda text: text.replace("\n", "\n\n"),
+    "double-spaced in a quote": lambda text: "> " + text.replace("\n", "\n>\n> "),
+    "double-spaced below prose": lambda text: "It ends\nlike\nthis.\n\n" + text.replace("\n", "\n\n"),
+}
+
+
+@pytest.mark.parametrize("paste", PASTES)
+@pytest.mark.parametrize("name", EXPECTED)
+def test_pasting_changes_nothing(name, paste):
+    lines = lines_of(name)
+    assert read([PASTES[paste]("\n".join(lines).strip())]) == [only(lines)]
+
+
 def test_samples_in_one_log_stay_apart():
     def run(name):
         return [f"$ ./run {name}", *lines_of(name), *["building the next one"] * 500]
 
-    together = read_traces(line for name in EXPECTED for line in run(name))
-    assert list(together) == [only(lines_of(name)) for name in EXPECTED]
+    together = read(line for name in EXPECTED for line in run(name))
+    assert together == [only(lines_of(name)) for name in EXPECTED]
 
 
 @pytest.mark.parametrize("tag", ["[rank{}]: ", "[1,{}]<stderr>:", "worker-{}  | "])
@@ -117,7 +162,7 @@ def test_tagged_processes_that_take_turns(tag):
     mixed = []
     for n in range(len(second)):
         mixed += [tag.format(rank) + lines[n] for rank, lines in enumerate((first, second)) if n < len(lines)]
-    assert list(read_traces(mixed)) == [only(first), only(second)]
+    assert read(mixed) == [only(first), only(second)]
 
 
 def test_c_stack_starts_at_the_fault_and_comes_before_python():

@@ -8,7 +8,7 @@ from collections import deque
 from ....evidence import Evidence
 from ....model import Frame
 from ... import limits, signals
-from ...frames import Stack, past_trampoline, without_handler
+from ...frames import Stack, stray_stack, without_handler
 from ...log import Block
 from ...pieces import Piece, Role, opens
 from ...symbol_lines import read_stack, symbol_line
@@ -73,7 +73,7 @@ def _banner(match: re.Match[str], block: Block) -> Piece | None:
     if re.search(r": line \d+: +\d+ $", block.margin[-40:]):
         return None
     evidence = Evidence(signal=signals.named(match[1] or match[2]))
-    return Piece(Role.BANNER, without_handler(read_stack(block).onto(evidence)))
+    return Piece(Role.BANNER, without_handler(read_stack(block).onto(evidence)), may_abort=True)
 
 
 @opens("bt", _FRAME.pattern)
@@ -82,10 +82,7 @@ def _trace(match: re.Match[str], block: Block) -> Piece:
     evidence = read_trace(block, match).onto(Evidence())
     if any("LogMessageFatal" in (frame.function or "") for frame in evidence.frames[:3]):
         return Piece(Role.STACK, evidence)
-    cut = without_handler(evidence)
-    if cut.frames or past_trampoline(evidence.frames):
-        return Piece(Role.STACK, cut, from_handler=True)
-    return Piece(Role.STACK, evidence)
+    return stray_stack(evidence)
 
 
 OPENERS = (_logged, _banner, _trace)

@@ -20,12 +20,17 @@ _RAW_PREFIX = re.compile(r"\[[\w.]{1,60} ?: ?\d+\] RAW: *")
 _HEADING = re.compile(r"\*\*\* Check failure stack trace: \*\*\*")
 _RAY_LOGGER = re.compile(r"logging\.cc:\d+: $")
 _HANDLER = re.compile(r"FailureSignalHandler|WriteFailureInfo|WriteStackTrace")
+# Since 0.7, glog says where an address without a symbol lies.
+_UNNAMED = re.compile(r"\((.{0,1000})\+0x([0-9a-f]{1,16})\)$")
 _MIXED = re.compile(r"@ +0x|\*\*\*")
 
 
-def _read_frames(block: Block) -> tuple[Stack, list[int], re.Match[str] | None]:
-    """The stack, the address of each frame, and the `PC:` line."""
+def _read_frames(block: Block, first: re.Match[str] | None = None) -> tuple[Stack, list[int], re.Match[str] | None]:
+    """The stack, the address of each frame, and the `PC:` line. `first` is a frame that was read already."""
     stack, addresses, counter = Stack(), [], None
+    if first:
+        stack.add(_frame(first[3]))
+        addresses.append(int(first[2] or "0", 16))
     for line in block.following(3):
         prefix = _RAW_PREFIX.match(line)
         match = _FRAME.match(line, prefix.end() if prefix else 0)
@@ -60,11 +65,13 @@ def _from_fault(frames: list[Frame], addresses: list[int], counter: re.Match[str
 
 
 def _frame(text: str) -> Frame:
+    if place := _UNNAMED.match(text):
+        return native(library=place[1], offset=int(place[2], 16))
     # The symbolizer drops parameters and prints "()" whatever they were.
     return native(text.removesuffix("()"))
 
 
-@opens("F", r"(?<![\w-])F(?:\d{4,8} [\d:.]{8,30}(?: +\d+)?)? +(?P<place>\S{1,300}:\d+)\] (?P<text>.*)")
+@opens("F", r"(?<![\w-])F(?:\d{4,8} [\d:.]{8,30}(?: +\d+)?)? +(?P<place>[^\s\[]{1,300}:\d+)\] (?P<text>.*)")
 def _fatal(match: re.Match[str], block: Block) -> Piece:
     evidence = Evidence(kind="check-failed", message=f"{match['place']}: {match['text']}")
     return Piece(Role.MESSAGE, evidence)
@@ -99,4 +106,14 @@ def _logged_signal(match: re.Match[str], block: Block) -> Piece | None:
     return replace(piece, role=Role.DUMP) if piece else None
 
 
-OPENERS = (_fatal, _check_trace, _logged_signal, _signal)
+@opens("@", rf"(?<!PC: )(?=@ {{2,}}0x[0-9a-f]{{6,16}} +\S){_FRAME.pattern}")
+def _trace(match: re.Match[str], block: Block) -> Piece:
+    """Frames without a heading, as newer releases print them below a failed check."""
+    stack = _read_frames(block, match)[0]
+    from_handler = any(_HANDLER.search(frame.function or "") for frame in stack.frames[:8])
+    if from_handler or past_trampoline(stack.frames):
+        stack.frames, from_handler = _from_fault(stack.frames, [], None), True
+    return Piece(Role.STACK, stack.onto(Evidence()), from_handler=from_handler)
+
+
+OPENERS = (_fatal, _check_trace, _logged_signal, _signal, _trace)

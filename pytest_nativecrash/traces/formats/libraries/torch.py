@@ -61,7 +61,7 @@ def _read(block: Block, stack: Stack) -> Piece:
             return raised(stack.onto(Evidence(kind=kind, message=message, error_type=match["type"])), before)
         if not line.startswith(_RAISED_FROM):
             lines.append(line)
-    return Piece(Role.STACK, stack.onto(Evidence()))
+    return Piece(Role.STACK, stack.onto(Evidence(kind="check-failed" if made else None)))
 
 
 @opens("frame", r"frame #0: (?!0x)(.+)")

@@ -6,11 +6,12 @@ import re
 
 from ....evidence import Evidence
 from ... import limits, signals
-from ...frames import without_handler
+from ...frames import Stack, stray_stack, without_handler
 from ...log import Block
 from ...pieces import Piece, Role, opens
-from ...symbol_lines import read_stack
+from ...symbol_lines import read_stack, symbol_line
 
+_LATER_FRAME = re.compile(r"(?:^|[ (\[#])[1-9]\d{0,2}[\])]? +$")
 _MAPPING = re.compile(r"[0-9a-f]{8,16}-[0-9a-f]{8,16} [rwxps-]{4} \w+ \w+:\w+ \d+ *(.*)")
 
 
@@ -27,6 +28,7 @@ def _glibc(match: re.Match[str], block: Block) -> Piece:
 
 _MPI_SIGNAL = re.compile(r"Signal: ([A-Za-z /-]+)")
 _MPI_ADDRESS = re.compile(r"Failing at address: (?:0x([0-9a-f]{1,16})|\(nil\))")
+_MPI_TAG = re.compile(r":(\d{1,9})\] $")
 _MPI_CODE = re.compile(r"Signal code: *(.*)")
 
 
@@ -41,7 +43,9 @@ def _open_mpi(match: re.Match[str], block: Block) -> Piece | None:
     # Code 128 is a fault for which the kernel has no address, and prints 0.
     known = address and code and "(128)" not in code[1]
     evidence = Evidence(signal=signal, fault_address=int(address[1] or "0", 16) if address and known else None)
-    return Piece(Role.BANNER, without_handler(read_stack(block).onto(evidence)))
+    pid = _MPI_TAG.search(block.margin[-20:])
+    pids = frozenset([int(pid[1])] if pid else [])
+    return Piece(Role.BANNER, without_handler(read_stack(block).onto(evidence)), pids=pids)
 
 
 @opens("Received", r"\*\*\* Received signal (\d{1,2}) \*\*\*")
@@ -52,4 +56,16 @@ def _tensorflow(match: re.Match[str], block: Block) -> Piece | None:
     return Piece(Role.BANNER, without_handler(read_stack(block).onto(Evidence(signal=signal))))
 
 
-OPENERS = (_glibc, _open_mpi, _tensorflow)
+@opens("so", r"(?<![^\s>|:\]])(?:\[ 0\] )?([^\s(>|:\]]{1,500}\([^\s()]{0,2000}\) ?\[0x[0-9a-f]{4,16}\])$")
+def _unannounced(match: re.Match[str], block: Block) -> Piece | None:
+    """The work of a handler that no format knows, or a paste that starts at the frames."""
+    # The rest of a trace that has lost its inner end would blame a caller.
+    if _LATER_FRAME.search(block.margin[-12:]) or next(block.preceding(), "").endswith("]"):
+        return None
+    stack = Stack()
+    stack.add(symbol_line(match[1]))
+    read_stack(block, 1, stack)
+    return stray_stack(stack.onto(Evidence())) if len(stack.frames) > 1 else None
+
+
+OPENERS = (_glibc, _open_mpi, _tensorflow, _unannounced)

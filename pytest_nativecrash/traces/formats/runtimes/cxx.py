@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from ....evidence import Evidence
 from ...log import Block
 from ...pieces import Piece, Role, opens
 from ...wording import FAILED_CHECK, innermost, whole_message
+from ..libraries import paddle
 
 _WHAT = re.compile(r"what\(\): *(.*)")
 _KINDS = {
@@ -36,6 +38,8 @@ def _gnu(match: re.Match[str], block: Block) -> Piece:
     what = match[2]
     if what is None and (line := block.take_if(_WHAT, 4)):
         what = line[1]
+    if what == "" and (check := paddle.read_error(block)):
+        return Piece(Role.MESSAGE, replace(check, kind=check.kind or "check-failed", error_type=match[1]))
     return _uncaught(match[1], "" if what is None else whole_message(innermost(what), block))
 
 

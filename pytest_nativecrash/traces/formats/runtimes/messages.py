@@ -65,6 +65,7 @@ MESSAGES = (
     Message("abort", "detected", r"\*\*\* (?:stack smashing|buffer overflow) detected \*\*\*(?:: .{0,300})?"),
     Message("abort", "longjmp", r"\*\*\* longjmp causes uninitialized stack frame \*\*\*"),
     Message("abort", "LLVM", r"LLVM ERROR: .+"),
+    Message("abort", "Qt", r"This application failed to start because .{0,40}Qt platform plugin[^.]{0,100}"),
     Message("out-of-memory", "Killed", r"[Oo]ut of memory: Killed process \d+ \([^)]{0,100}\)"),
     # The dynamic loader, when it ends a process
     Message("load-error", "loading", r"error while loading shared libraries: (?P<text>.+)"),

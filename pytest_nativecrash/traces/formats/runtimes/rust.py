@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from ....evidence import Evidence
+from ....model import Frame
 from ...frames import Stack, native, read_numbered, with_frames
 from ...log import Block
 from ...pieces import Piece, Role, opens
@@ -16,6 +18,11 @@ _FRAME = re.compile(r"(\d{1,6}): +(?:0x[0-9a-f]{1,16} - )?(.+)")
 _PLACE = re.compile(r"at (\S.*)")
 _OLD_ENDING = re.compile(r"', (\S{1,500}:\d+(?::\d+)?)$")
 _RUST_NAME = re.compile(r"::|^_*rust_")
+# On macOS each C name has one more underscore, which these give away.
+_MACH_O_NAME = re.compile(
+    r"_(?:rust_begin_unwind|rust_panic|__rust_try|main|_pthread_(?:start|body|deallocate|joiner_wake)|ffi_call\w*"
+    r"|_PyEval_EvalFrame\w+|Py_RunMain|cfunction_\w+|method_vectorcall\w*|pymain_\w+)$"
+)
 _CRATE_HASH = re.compile(r"\[[0-9a-f]{8,16}\]")
 _SECOND_PANIC = re.compile(r"panic in a (?:function that cannot unwind|destructor during cleanup)")
 _HINT = re.compile(r"note: run with `RUST_BACKTRACE")
@@ -37,7 +44,15 @@ def _read_frames(block: Block) -> Stack:
     # The trace starts in Rust's runtime. Other names there are the nearest exports of a stripped library.
     if stack.frames and not any(_RUST_NAME.search(frame.function or "") for frame in stack.frames[:4]):
         stack.frames, stack.notes = [], (_NO_SYMBOLS,)
+    if any(_MACH_O_NAME.match(frame.function or "") for frame in stack.frames):
+        stack.frames = [_without_underscore(frame) for frame in stack.frames]
     return stack
+
+
+def _without_underscore(frame: Frame) -> Frame:
+    if not frame.function or "::" in frame.function:
+        return frame
+    return replace(frame, function=frame.function.removeprefix("_"))
 
 
 @opens("panicked", rf"{_THREAD} panicked at (?P<rest>.+)")

@@ -5,12 +5,11 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from ....evidence import Evidence
 from ....model import Frame
 from ... import signals
-from ...backtraces import Backtraces, shows_abort
+from ...backtraces import Backtraces
 from ...frames import Stack, native, with_python
 from ...log import Block
 from ...pieces import Piece, Role, opens
@@ -33,6 +32,9 @@ _ENDS_SESSION = re.compile(
     r"|\[Inferior |.{0,80}Sanitizer: "
 )
 _BREAKS_FRAME = re.compile(r"#\d+ |\(gdb\)|Thread \d|\d+\s|\[|$")
+_SIGNAL_ARGUMENT = re.compile(
+    r"(?i:raise|kill\w{0,20}|handle\w{0,20}|fatal_error) \([^()]{0,100}?\bsig(?:no|num|nal)?=(?:\w+@entry=)?(\d{1,2})\b"
+)
 _WRAPPED_LINES = 200
 _PATIENCE = 200
 
@@ -106,6 +108,8 @@ def _read_session(block: Block, evidence: Evidence, threads: Backtraces, first: 
     for line in _unwrapped(block, first):
         if numbered := _NUMBERED.match(line):
             threads.add(_frame(numbered[2]), int(numbered[1]))
+            if "sig" in line and (said := _SIGNAL_ARGUMENT.search(line)) and (signal := signals.named(said[1])):
+                threads.signals[threads.current] = signal
         elif heading := _HEADING.match(line):
             number, lwp = int(heading[1]), _LWP.search(line)
             if lwp and lwp[1] == stopped_lwp:
@@ -141,7 +145,7 @@ def _stopped(match: re.Match[str], block: Block) -> Piece:
     signal = "SIGSEGV" if match[3] == "EXC_BAD_ACCESS" else signals.named(match[3])
     evidence = _read_session(block, Evidence(signal=signal), threads)
     # The stack at a Ctrl-C is read only so that it is not taken for that of an earlier crash.
-    return Piece(Role.BANNER, evidence) if signal else Piece(Role.CONTEXT, Evidence())
+    return Piece(Role.BANNER, evidence, follows_output=True) if signal else Piece(Role.CONTEXT, Evidence())
 
 
 @opens("terminated", r"Program terminated with signal \w+, ([^.]{1,40})")
@@ -161,8 +165,7 @@ def _backtrace(match: re.Match[str], block: Block) -> Piece | None:
     for line in itertools.islice(block.preceding(), 1):
         if heading := _HEADING.match(line):
             threads.current = int(heading[1])
-    evidence = _read_session(block, Evidence(), threads, _PAGER.sub("", match[0]))
-    return Piece(Role.DUMP, replace(evidence, signal="SIGABRT" if shows_abort(evidence.frames) else None))
+    return Piece(Role.DUMP, _read_session(block, Evidence(), threads, _PAGER.sub("", match[0])))
 
 
 OPENERS = (_stopped, _core, _backtrace)

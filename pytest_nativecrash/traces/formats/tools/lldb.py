@@ -20,12 +20,6 @@ _ARGUMENTS = re.compile(r"\((?:\w{1,200}|\(null\))?=")
 _ADDRESS = re.compile(r"address[:=] ?0x([0-9a-f]{1,16})")
 _REASON = re.compile(r"(?:signal )?(\w+)")
 _ENDS_SESSION = re.compile(r"Process \d+ (?:stopped|exited|resuming)")
-_MACH_EXCEPTIONS = {
-    "EXC_BAD_ACCESS": "SIGSEGV",
-    "EXC_BAD_INSTRUCTION": "SIGILL",
-    "EXC_ARITHMETIC": "SIGFPE",
-    "EXC_BREAKPOINT": "SIGTRAP",
-}
 
 
 def _frame(text: str) -> Frame:
@@ -41,15 +35,7 @@ def _frame(text: str) -> Frame:
     return native(symbol, library=library, place=place[1] if place else None, distance=far)
 
 
-@opens("reason", r"(?:[*-] )?thread #(\d{1,9})\b.{0,1000}? stop reason = (.+)")
-def _stopped(match: re.Match[str], block: Block) -> Piece | None:
-    reason = _REASON.match(match[2])
-    signal = reason and (_MACH_EXCEPTIONS.get(reason[1]) or signals.named(reason[1]))
-    if match[2].startswith("hit program assert"):
-        signal = "SIGABRT"
-    if not signal:
-        return None
-    threads = Backtraces(int(match[1]))
+def _read_threads(block: Block, threads: Backtraces) -> None:
     for line in block.following(200):
         if frame := _FRAME.match(line):
             threads.add(_frame(frame[2] or ""), int(frame[1]))
@@ -61,9 +47,33 @@ def _stopped(match: re.Match[str], block: Block) -> Piece | None:
         else:
             continue
         block.take()
+
+
+@opens("reason", r"(?:[*-] )?thread #(\d{1,9})\b.{0,1000}? stop reason = (.+)")
+def _stopped(match: re.Match[str], block: Block) -> Piece:
+    reason = _REASON.match(match[2])
+    signal = reason and (signals.BY_MACH_EXCEPTION.get(reason[1]) or signals.named(reason[1]))
+    if match[2].startswith("hit program assert"):
+        signal = "SIGABRT"
+    threads = Backtraces(int(match[1]))
+    if not signal:
+        # The stack at a breakpoint or a Ctrl-C is taken only so that it does not count as a crash.
+        while block.take_if(_FRAME):
+            pass
+        return Piece(Role.CONTEXT, Evidence())
+    _read_threads(block, threads)
     address = _ADDRESS.search(match[2]) if signal in ("SIGSEGV", "SIGBUS") else None
     evidence = Evidence(signal=signal, fault_address=int(address[1], 16) if address else None)
     return Piece(Role.BANNER, threads.onto(evidence))
 
 
-OPENERS = (_stopped,)
+@opens("frame", r"(?:[*-] )?frame #0: 0x[0-9a-f]{1,16} (.*`.*)")
+def _backtrace(match: re.Match[str], block: Block) -> Piece:
+    """A backtrace that was pasted without its stop reason."""
+    threads = Backtraces(None)
+    threads.add(_frame(match[1]), 0)
+    _read_threads(block, threads)
+    return Piece(Role.DUMP, threads.onto(Evidence()))
+
+
+OPENERS = (_stopped, _backtrace)

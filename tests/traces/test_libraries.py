@@ -1,0 +1,112 @@
+"""The JVM, UCX, Paddle, glog and the sanitizers, in spellings beyond the samples."""
+
+from pathlib import Path
+
+import pytest
+
+from pytest_nativecrash.model import Frame
+
+from .support import crash, crashes, names
+
+
+def sample(name):
+    return (Path(__file__).parents[1] / "samples" / f"{name}.log").read_text(encoding="utf-8")
+
+
+def test_jvm_file_below_its_summary_gives_the_whole_stack():
+    text = f"{sample('jvm_console')}Fatal Python error: Aborted\nAborted (core dumped)\n$ cat\n{sample('jvm_file')}"
+    assert names(crash(text))[:4] == ["grid::load(int*, int)", "grid_read", "Java_Grid_read", "Grid.read"]
+
+
+def test_jvm_on_windows():
+    found = crash("""
+        #  EXCEPTION_ACCESS_VIOLATION (0xc0000005) at pc=0x00007ffa00001148, pid=900, tid=903
+        # Problematic frame:
+        # C  [grid.dll+0x1148]
+    """)
+    assert found.frames == (Frame(library="grid.dll", offset="0x1148"),)
+
+
+def test_jvm_internal_error():
+    found = crash("#  Internal Error (heap.cpp:7), pid=900, tid=903\n#  guarantee(ok) failed: bad oop\n#\nAborted")
+    assert found.message == "Java VM, heap.cpp:7: guarantee(ok) failed: bad oop"
+
+
+UCX = "[node7:{0} :0:{0}] Caught signal 11 (Segmentation fault: Sent by the kernel at address (nil))\n"
+UCX_STACK = "==== backtrace (tid: {}) ====\n 0 0x0000000000001148 {}()  /src/a.c:3\n==========\n"
+
+
+def test_ucx_ranks_get_their_own_stacks():
+    text = UCX.format(81) + UCX.format(82) + UCX_STACK.format(81, "load") + UCX_STACK.format(82, "store")
+    assert [names(found) for found in crashes(text)] == [["load"], ["store"]]
+
+
+def test_ucx_passes_the_signal_on_to_open_mpi():
+    mpi = "[node7:000{0}] *** Process received signal ***\n[node7:000{0}] Signal: Segmentation fault (11)\n"
+    assert len(crashes(UCX.format(81) + UCX.format(82) + mpi.format(81) + mpi.format(82))) == 2
+
+
+def test_ucx_prints_no_real_address_for_a_wild_pointer():
+    assert crash(UCX.format(81)).fault_address is None
+
+
+def test_ucx_assertion():
+    found = crash("""
+        [node7:81   :0:81]     ep.c:231  Assertion `ep->open' failed
+        ==== backtrace (tid:     81) ====
+         0  /lib/libucs.so.0(ucs_fatal_error_message+0x99) [0x7f0001]
+         1  /lib/libucs.so.0(+0x2b0f9) [0x7f0002]
+         2  /lib/libucp.so.0(ucp_ep_close+0x4) [0x7f0003]
+    """)
+    assert names(found) == ["ucp_ep_close"]
+
+
+def test_paddle_error_in_python_is_not_fatal():
+    assert crash(sample("paddle_check")).fatal is False
+
+
+def test_paddle_1_lists_the_innermost_frame_first():
+    found = crash("""
+        terminate called after throwing an instance of 'paddle::platform::EnforceNotMet'
+          what():
+
+        --------------------------------------------
+        C++ Call Stacks (More useful to developers):
+        --------------------------------------------
+        0   std::string paddle::platform::GetTraceBackString<char const*>(char const*&&, char const*, int)
+        1   grid::load()
+        2   grid::work()
+
+        ----------------------
+        Error Message Summary:
+        ----------------------
+        Error: the grid is empty
+    """)
+    assert names(found) == ["grid::load()", "grid::work()"]
+
+
+def test_paddle_that_is_told_to_stop_has_not_crashed():
+    assert crashes(sample("paddle_segv").replace("Segmentation fault", "Termination signal")) == []
+
+
+def test_glog_names_the_library_of_an_unnamed_frame():
+    assert crash(sample("glog_stripped")).culprit == Frame(library="/home/user/grid/libbare.so", offset="0x115b")
+
+
+@pytest.mark.parametrize(
+    ("name", "fatal"),
+    [("ubsan_plain", False), ("ubsan_overflow", False), ("tsan_race", False), ("lsan_leak", True), ("asan_segv", True)],
+)
+def test_whether_a_sanitizer_ends_the_process(name, fatal):
+    assert crash(sample(name)).fatal is fatal
+
+
+def test_ubsan_that_was_told_to_abort():
+    assert crash(sample("ubsan_plain") + "Aborted").fatal is True
+
+
+def test_extensions_leak_comes_before_the_interpreters():
+    pythons = "Direct leak of 99 byte(s) in 1 object(s) allocated from:\n"
+    pythons += "#0 0x7f01 in malloc\n#1 0x7f02 in PyMem_Malloc\n\n"
+    text = sample("lsan_leak").replace("Direct leak", pythons * 20 + "Direct leak", 1)
+    assert crash(text).culprit.function == "open_cache"
