@@ -56,7 +56,7 @@ def _sightings(lines: Iterable[str], openers: tuple[Opener, ...], saved: bool) -
     log = Log(lines, frozenset().union(*(wanted for wanted, _ in cued)))
     for number, line, cues in log.cued_lines():
         for opener in candidates(cues):
-            match = opener.pattern.search(line)
+            match = opener.needs in line and opener.pattern.search(line)
             if not match or _ECHO.search(line, max(match.start() - 700, 0), match.start()):
                 continue
             block = log.block(number, line[: match.start()])

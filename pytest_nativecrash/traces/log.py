@@ -9,30 +9,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from . import limits
+from .cleaning import cleaned
 from .margins import Margin, writer
 
 _BATCH = 1 << 15
 _LOOK_BACK = 400
 # Lines of other processes that may lie between two lines of one trace.
 _FOREIGN_LINES = 300
-# Colour and cursor codes, also as they look once the escape byte was spelled out or replaced.
-_ESCAPES = [
-    ("\x1b", re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\([A-Z])")),
-    *(
-        (start, re.compile(re.escape(start) + r"[\d;]{0,40}[mK]"))
-        for start in ("^[[", "#x1B[", "#033[", "\ufffd[", "\u241b[")
-    ),
-]
-# The marks of code in Markdown and Jira, which people put on the first and last line of a trace.
-_FENCES = [
-    ("```", re.compile(r"```+(?:[a-z][a-z+-]{0,20}[ \t]*$)?", re.MULTILINE)),
-    ("~~~", re.compile(r"^~~~(?!~)(?:[a-z][a-z+-]{0,20}[ \t]*$)?|(?<=[^~^ ])~~~$", re.MULTILINE)),
-    ("pre>", re.compile(r"<pre>(?:<code>)?|(?:</code>)?</pre>")),
-    ("{code", re.compile(r"\{code(?::\w{1,20})?\}")),
-    ("{noformat}", re.compile(r"\{noformat\}")),
-]
-# rsyslog writes a message of many lines as one.
-_SYSLOG_BREAK = re.compile(r"#012(?=#\d|Stack trace|Module |Found module|ELF object)")
 _LETTERS_ONLY = bytes(code if chr(code).isalpha() or code > 127 or code in b"#@\n" else 32 for code in range(256))
 
 
@@ -86,19 +69,7 @@ class Log:
                 break
         if not batch:
             return False
-        text = "\n".join(batch)
-        if "\r" in text:
-            # A progress bar ends its lines with CR alone.
-            text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-        for start, pattern in _ESCAPES:
-            if start in text:
-                text = pattern.sub("", text)
-        for start, pattern in _FENCES:
-            if start in text:
-                text = pattern.sub("", text)
-        if "#012" in text:
-            text = _SYSLOG_BREAK.sub("\n", text)
-        text = text.replace("\xa0", " ").replace("\ufeff", "").replace("\0", "")
+        text = cleaned("\n".join(batch))
         lines = text.split("\n")
         if max(map(len, lines)) > limits.LINE_LENGTH:
             lines = [part for line in lines for part in _parts(line)]

@@ -71,7 +71,9 @@ class Opener:
     cues: str
     pattern: re.Pattern[str]
     read: Reader
+    #: For a cue that is a common word: a text that the line must hold too.
+    needs: str = ""
 
 
-def opens(cues: str, pattern: str) -> Callable[[Reader], Opener]:
-    return lambda read: Opener(cues, re.compile(pattern), read)
+def opens(cues: str, pattern: str, needs: str = "") -> Callable[[Reader], Opener]:
+    return lambda read: Opener(cues, re.compile(pattern), read, needs)

@@ -106,7 +106,7 @@ def _logged_signal(match: re.Match[str], block: Block) -> Piece | None:
     return replace(piece, role=Role.DUMP) if piece else None
 
 
-@opens("@", rf"(?<!PC: )(?=@ {{2,}}0x[0-9a-f]{{6,16}} +\S){_FRAME.pattern}")
+@opens("@", rf"(?<!PC: )(?=@ {{2,}}0x[0-9a-f]{{6,16}} +\S){_FRAME.pattern}", needs="@  ")
 def _trace(match: re.Match[str], block: Block) -> Piece:
     """Frames without a heading, as newer releases print them below a failed check."""
     stack = _read_frames(block, match)[0]

@@ -128,7 +128,7 @@ def _timeout(match: re.Match[str], block: Block) -> Piece:
     return Piece(Role.REPORT, replace(evidence, threads=(*main, *others)))
 
 
-@opens("first", r"(?:Current thread|Thread) 0x[0-9a-f]{1,16}(?: \[.{0,64}\])? \(most recent call first\)")
+@opens("first", r"(?:Current thread|Thread) 0x[0-9a-f]{1,16}(?: \[.{0,64}\])? \(most recent call first\)", needs="0x")
 def _threads(match: re.Match[str], block: Block) -> Piece:
     """A dump that was pasted without its banner."""
     evidence = _read_threads(block, Evidence(), [match[0]])

@@ -56,7 +56,7 @@ def _tensorflow(match: re.Match[str], block: Block) -> Piece | None:
     return Piece(Role.BANNER, without_handler(read_stack(block).onto(Evidence(signal=signal))))
 
 
-@opens("so", r"(?<![^\s>|:\]])(?:\[ 0\] )?([^\s(>|:\]]{1,500}\([^\s()]{0,2000}\) ?\[0x[0-9a-f]{4,16}\])$")
+@opens("so", r"(?<![^\s>|:\]])(?:\[ 0\] )?([^\s(>|:\]]{1,500}\([^\s()]{0,2000}\) ?\[0x[0-9a-f]{4,16}\])$", needs="[0x")
 def _unannounced(match: re.Match[str], block: Block) -> Piece | None:
     """The work of a handler that no format knows, or a paste that starts at the frames."""
     # The rest of a trace that has lost its inner end would blame a caller.

@@ -20,8 +20,8 @@ _OLD_ENDING = re.compile(r"', (\S{1,500}:\d+(?::\d+)?)$")
 _RUST_NAME = re.compile(r"::|^_*rust_")
 # On macOS each C name has one more underscore, which these give away.
 _MACH_O_NAME = re.compile(
-    r"_(?:rust_begin_unwind|rust_panic|__rust_try|main|_pthread_(?:start|body|deallocate|joiner_wake)|ffi_call\w*"
-    r"|_PyEval_EvalFrame\w+|Py_RunMain|cfunction_\w+|method_vectorcall\w*|pymain_\w+)$"
+    r"_(?:rust_begin_unwind|rust_panic|__rust_\w+|main|_pthread_(?:start|body|deallocate|joiner_wake)|ffi_call\w*"
+    r"|_Py[A-Z_]\w+|Py_RunMain|cfunction_\w+|method_vectorcall\w*|pymain_\w+)$"
 )
 _CRATE_HASH = re.compile(r"\[[0-9a-f]{8,16}\]")
 _SECOND_PANIC = re.compile(r"panic in a (?:function that cannot unwind|destructor during cleanup)")

@@ -82,7 +82,7 @@ def _thread(match: re.Match[str], block: Block) -> Piece:
     return _read(block, threads, Evidence(), 20)
 
 
-@opens("dylib so Python", rf"(?<![^\s>|:])(?=0\s+[\w+.?-]{{1,200}}\s+0x[0-9a-f]{{8}}){_FRAME.pattern}")
+@opens("dylib so Python", rf"(?<![^\s>|:])(?=0\s+[\w+.?-]{{1,200}}\s+0x[0-9a-f]{{8}}){_FRAME.pattern}", needs="0x")
 def _frames(match: re.Match[str], block: Block) -> Piece:
     threads = Backtraces(None)
     if heading := _THREAD.match(next(block.preceding(), "")):

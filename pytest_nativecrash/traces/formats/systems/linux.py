@@ -39,7 +39,7 @@ def _kernel_said(match: re.Match[str], evidence: Evidence) -> Piece:
     return Piece(Role.DUMP, evidence, pids=frozenset([int(match[1])]))
 
 
-@opens("segfault", rf"{_TASK}segfault at ({_HEX}) r?ip:? ?{_HEX} r?sp:? ?({_HEX}) error")
+@opens("segfault", rf"{_TASK}segfault at ({_HEX}) r?ip:? ?{_HEX} r?sp:? ?({_HEX}) error", needs="]")
 def _segfault(match: re.Match[str], block: Block) -> Piece:
     address, stack_pointer = int(match[2], 16), int(match[3], 16)
     return _kernel_said(match, Evidence(signal="SIGSEGV", fault_address=address, stack_pointer=stack_pointer))
@@ -98,7 +98,7 @@ def _thread(match: re.Match[str], block: Block) -> Piece:
     return _read_threads(block, threads, Evidence())
 
 
-@opens("#", rf"(?=#0 ){_FRAME.pattern}")
+@opens("#", rf"(?=#0 ){_FRAME.pattern}", needs="#0 ")
 def _frames(match: re.Match[str], block: Block) -> Piece:
     threads = Backtraces(None)
     _add(threads, match)

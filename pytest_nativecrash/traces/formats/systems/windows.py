@@ -35,11 +35,12 @@ def _entry(code: str, module: str | None, offset: str | None) -> Evidence | None
 
 
 @opens(
-    "exit Exit exited code Code exitcode ExitCode returncode returned errorlevel ERRORLEVEL",
-    r"(?i)(?:exit|return|errorlevel|FAIL code|error code)[a-z _:=(]{0,24}?(-?\d{9,10}|0x[0-9a-f]{8})\b",
+    "exit Exit exited code exitcode ExitCode returncode returned errorlevel ERRORLEVEL",
+    r"(?:exit|Exit|return|errorlevel|ERRORLEVEL|FAIL code|error code)"
+    r"[A-Za-z _:=(]{0,24}?(-?\d{9,10}|0x[0-9a-fA-F]{8})\b",
 )
 def _exit_code(match: re.Match[str], block: Block) -> Piece | None:
-    evidence = windows_death(int(match[1], 16 if "x" in match[1].lower() else 10))
+    evidence = windows_death(int(match[1], 16 if "x" in match[1] else 10))
     return Piece(Role.OBITUARY, evidence, follows_output="Process finished" in block.margin) if evidence else None
 
 
