@@ -16,7 +16,7 @@ from ...symbol_lines import symbol_line
 _TAG = r"\[[\w.-]{1,64}: *(\d{1,9}) *: *\w{1,4}(?:: *(\d{1,9}))? *\] +"
 _NUMBERED = re.compile(r"(\d{1,4}) +(\S.*)")
 # As it is printed when UCX was built with libbfd.
-_WITH_SOURCE = re.compile(r"0x[0-9a-f]{16} (.+)\(\) +(.*:\d+)$")
+_WITH_SOURCE = re.compile(r"0x[0-9a-f]{16} (.+)\(\) +((?:\S.{0,1000})?:\d+)$")
 _OWN = re.compile(r"ucs_(?:handle_error|debug_|error_|fatal_error|log_)")
 _REPORTS_ERROR = re.compile(r"ucs_(?:fatal_error|log_)")
 _HANDLER_DEPTH = 6
