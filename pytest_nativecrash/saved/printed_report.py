@@ -14,10 +14,10 @@ from ..traces.frames import native
 from ..traces.log import Block
 from ..traces.pieces import Piece, Role, opens
 
-_TITLES = [headline(Crash(kind)) for kind in KINDS]
+_TITLES = [*(headline(Crash(kind)) for kind in KINDS), "Deadlock"]
 _SIGNALS = "SEGV BUS ABRT FPE ILL TRAP SYS KILL TERM XCPU XFSZ PIPE HUP INT QUIT ALRM USR"
 _CUES = " ".join([*(f"SIG{name}" for name in _SIGNALS.split()), *(title.split()[0] for title in _TITLES)])
-_HEADLINE = rf"\b(?:(SIG[A-Z]+\d?)|Exit with status (-?\d{{1,9}})|{'|'.join(_TITLES)})(?= in |: |$)"
+_HEADLINE = rf"\b(?:(SIG[A-Z]+\d?)|Exit with status (-?\d{{1,9}})|{'|'.join(_TITLES)})(?= in | at |: |$)"
 _SENTENCES = tuple(sentence(Crash(kind)).rstrip(".") for kind in KINDS)
 _PHASES = {
     "was starting": "startup",
@@ -33,6 +33,9 @@ _LOCATION = re.compile(r"(.{1,1000}?):(\d{1,9})(?:   (.*))?$")
 _LIBRARY = re.compile(r"(.+)\+0x([0-9a-f]{1,16})$")
 _TEST = re.compile(r"_+ (?:ERROR (?:at \w+ of|collecting) )?(\S.{0,500}?) _+$")
 _TABLE_ROW = re.compile(r"\d+  +(?:" + "|".join(KINDS) + r")\b|\S+\.py\b|and \d+ more|\(\w+\)")
+_CRASHED_THREAD = re.compile(r"\w+ thread, innermost first$|Thread \d+ \((?:the test|main)\) waits ")
+_NOT_MESSAGE = ("Faulting instruction: ", "Command: ", "Signature: ")
+_NOT_FATAL = ("as a Python exception", "and the process went on")
 _LONGEST = 2000
 _READ_BACK = "This is read back from a printed report, which shortens names and leaves frames out."
 
@@ -87,6 +90,19 @@ def _stack(lines: list[str]) -> tuple[tuple[Frame, ...], Frame | None]:
     return tuple(frames), culprit
 
 
+def _message(title: str, below: list[str]) -> str:
+    """Its first line ends the headline. It stands below too if it was clipped there, and in release 0.1.0."""
+    lines = [line for line in below if not line.startswith(_NOT_MESSAGE)]
+    first = title.partition(": ")[2]
+    if title.startswith("Deadlock"):
+        first = first.partition(" (")[2].removesuffix(")")
+    if first.endswith("…"):
+        is_repeated = any(" ".join(line.split()).startswith(first[:-1]) for line in lines[:1])
+    else:
+        is_repeated = any(" ".join(line.split()) == first for line in lines[:1])
+    return "\n".join(lines if is_repeated or not first else [first, *lines])
+
+
 def _parse(title_line: re.Match[str], lines: list[str], test: str | None) -> Reported:
     cause, *paragraphs = (list(group) for filled, group in itertools.groupby(lines, bool) if filled)
     signature = lines[-1].removeprefix("Signature: ")
@@ -104,17 +120,16 @@ def _parse(title_line: re.Match[str], lines: list[str], test: str | None) -> Rep
             location = Frame("python", None, found[1], int(found[2]), source=found[3])
             phase_shown = "call" if title.startswith("The test") else told.phase
             told = replace(told, python_location=location, phase=phase_shown)
-        elif title.endswith(" thread, innermost first"):
+        elif not frames and _CRASHED_THREAD.match(title):
             frames, culprit = _stack(body)
             told = replace(told, culprit=culprit)
-    message = [line for line in cause[1:] if not line.startswith(("Faulting instruction: ", "Signature: "))]
     exit_status = title_line[2] or (status and status[1])
     return Reported(
         kind=told.kind,
-        fatal="as a Python exception" not in cause[0],
+        fatal=not any(words in cause[0] for words in _NOT_FATAL),
         signal=title_line[1],
         exit_status=int(exit_status) if exit_status else None,
-        message="\n".join(message),
+        message=_message(title_line.string[title_line.start() :], cause[1:]),
         fault_address=int(address[1], 16) if address else None,
         threads=(Thread(crashed=True, frames=frames),) if frames else (),
         notes=(_READ_BACK,) if frames else (),
