@@ -32,6 +32,18 @@ def test_jvm_internal_error():
     assert found.message == "Java VM, heap.cpp:7: guarantee(ok) failed: bad oop"
 
 
+def test_jvm_out_of_memory_blames_the_caller_of_its_reporter():
+    found = crash("""
+        # There is insufficient memory for the Java Runtime Environment to continue.
+        # Native memory allocation (mmap) failed to map 4096 bytes.
+        #  Out of Memory Error (os.cpp:7), pid=900, tid=903
+        Native frames: (J=compiled Java code, j=interpreted, Vv=VM code, C=native code)
+        V  [libjvm.so+0x10]  VMError::report_and_die()+0x1
+        V  [libjvm.so+0x20]  os::commit()+0x1
+    """)
+    assert names(found) == ["os::commit()"]
+
+
 UCX = "[node7:{0} :0:{0}] Caught signal 11 (Segmentation fault: Sent by the kernel at address (nil))\n"
 UCX_STACK = "==== backtrace (tid: {}) ====\n 0 0x0000000000001148 {}()  /src/a.c:3\n==========\n"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from dataclasses import replace
 
@@ -23,7 +24,8 @@ _COMPLAINT = re.compile(
 )
 _THREAD = re.compile(r'Current thread \(0x\w+\): +\w+(?: "(.{0,100}?)")?')
 _ADDRESS = re.compile(r"siginfo:.*(?:si_addr[:=] ?|(?:reading|writing|at) address )0x([0-9a-f]{1,16})")
-_SECTION = re.compile(r"-{3,} +(?:S U M M A R Y|T H R E A D)|Java frames: ")
+_SECTION = re.compile(r"-{3,} +(?:S U M M A R Y|T H R E A D)|Java frames: |Out of Memory Error \(")
+_REPORTS_ERROR = re.compile(r"VMError::|report_|_ZN7VMError")
 _END = re.compile(r"Registers:|-{3,} +P R O C E S S|A fatal error has been|There is insufficient memory|siginfo:")
 _PLATFORMS = {"windows-": "windows", "bsd-": "macos"}
 _PATIENCE = 25
@@ -40,7 +42,14 @@ def _frame(line: str) -> Frame | None:
     return native(symbol[1], library=match[1], offset=offset, place=symbol[3], distance=int(symbol[2] or "0", 16))
 
 
-def _read(block: Block, evidence: Evidence, ids: str) -> Piece:
+def _reports_error(frame: Frame) -> bool:
+    """The stack of the VM's own error starts in its reporter, which in a stripped VM has no name."""
+    if frame.function:
+        return bool(_REPORTS_ERROR.match(frame.function))
+    return "jvm." in (frame.library or "")
+
+
+def _read(block: Block, evidence: Evidence, pid: str | None) -> Piece:
     summary, stack, thread = Stack(), Stack(), None
     frames_go_to: Stack | None = None
     for text in block.following(_PATIENCE):
@@ -66,9 +75,13 @@ def _read(block: Block, evidence: Evidence, ids: str) -> Piece:
         else:
             continue
         block.take()
-    evidence = with_frames(replace(evidence, notes=stack.notes), stack.frames or summary.frames, thread)
+    frames = stack.frames or summary.frames
+    if evidence.kind in ("check-failed", "out-of-memory"):
+        frames = list(itertools.dropwhile(_reports_error, frames))
+    evidence = with_frames(replace(evidence, notes=stack.notes), frames, thread)
+    pids = frozenset([int(pid)] if pid else [])
     # The file may be pasted below the console's summary of it.
-    return Piece(Role.DUMP if stack.frames else Role.BANNER, evidence, pids=frozenset([int(ids)]), may_abort=True)
+    return Piece(Role.DUMP if stack.frames else Role.BANNER, evidence, pids=pids, may_abort=True)
 
 
 @opens(
@@ -88,4 +101,9 @@ def _own_error(match: re.Match[str], block: Block) -> Piece:
     return _read(block, Evidence(kind=kind, message=f"Java VM, {match[2]}"), match[3])
 
 
-OPENERS = (_fault, _own_error)
+@opens("insufficient", r"There is insufficient memory for the Java Runtime Environment to continue")
+def _out_of_memory(match: re.Match[str], block: Block) -> Piece:
+    return _read(block, Evidence(kind="out-of-memory", message="Java VM"), None)
+
+
+OPENERS = (_fault, _own_error, _out_of_memory)

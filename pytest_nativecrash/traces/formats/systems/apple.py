@@ -17,7 +17,7 @@ _THREAD = re.compile(r"Thread (\d{1,9})( Crashed)?:(?:: *(.{0,100}))?")
 _FRAME = re.compile(
     r"(\d{1,6})\s+(\S.{0,200}?)\s+0x[0-9a-f]{1,16} (?:\?\?\?|(.+?) \+ (\d{1,20})(?: \((\S{1,300}:\d+)\))?)"
 )
-_ADDRESS = re.compile(r"Exception (?:Codes|Subtype):\s+KERN_\w+ at 0x([0-9a-f]{1,16})")
+_ADDRESS = re.compile(r"Exception (?:Codes|Subtype):\s+(?:KERN|SEGV|BUS)_\w+ at 0x([0-9a-f]{1,16})")
 _REASONS = re.compile(r"Application Specific Information:|Dyld Error Message:|Termination Reason:.*DYLD")
 _IMAGE = re.compile(r"0x[0-9a-f]+ +- +0x[0-9a-f]+ |Binary Images:")
 _HEADER_FIELD = ("Termination ", "Terminating Process", "VM Region", "Application Specific Backtrace")
@@ -69,9 +69,9 @@ def _read(block: Block, threads: Backtraces, evidence: Evidence, patience: int) 
     return Piece(Role.DUMP, threads.onto(with_reasons(replace(evidence, platform="macos"), reasons)))
 
 
-@opens("EXC", r"Exception Type:\s+EXC_(\w+)(?: \((SIG[A-Z]+))?")
+@opens(f"EXC {signals.NAME_CUES}", r"Exception Type:\s+(EXC_\w+|(?=SIG))(?:(?: \()?(SIG[A-Z]+))?")
 def _report(match: re.Match[str], block: Block) -> Piece:
-    signal = signals.named(match[2]) if match[2] else signals.BY_MACH_EXCEPTION.get(f"EXC_{match[1]}")
+    signal = signals.named(match[2]) if match[2] else signals.BY_MACH_EXCEPTION.get(match[1])
     return _read(block, Backtraces(None), Evidence(signal=signal), 60)
 
 
