@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pytest
 
 from .child.recorder import Recorder, recorder_of
+from .child.sanitizers import SanitizerReports
 from .child.spoiled import Spoilers, retire
 from .child.survived import Survived
 from .compat.adapters import adapters_of
@@ -52,6 +53,7 @@ class Dispatcher:
         debug_log.writers.append(trace := config.trace.get("nativecrash"))
         config.add_cleanup(lambda: debug_log.writers.remove(trace))
         results_of(config)
+        config.pluginmanager.register(SanitizerReports(config))
         config.pluginmanager.register(Survived(config))
         config.pluginmanager.register(Spoilers(config))
         config.pluginmanager.register(self)

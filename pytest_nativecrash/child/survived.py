@@ -1,4 +1,4 @@
-"""Adds to a report the crashes that its process survived: raised errors, sanitizers' reports, subprocesses."""
+"""Adds to a report the crashes that its process survived: native errors raised as exceptions, and subprocesses."""
 
 from __future__ import annotations
 
@@ -19,9 +19,6 @@ if TYPE_CHECKING:
 
 __tracebackhide__ = True
 
-# These spare ordinary output the parsers.
-_SANITIZER_SIGNS = (": runtime error: ", "Sanitizer: ")
-
 
 class Survived:
     def __init__(self, config: pytest.Config) -> None:
@@ -33,8 +30,6 @@ class Survived:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         crashes = self._raised(call, report.nodeid, report.when) if report.outcome == "failed" else []
-        if report.sections:
-            crashes += self._of_sanitizers(report)
         recorder = recorder_of(self._config)
         if recorder and recorder.is_in_own_process:
             crashes += self._of_subprocesses(recorder, report)
@@ -55,24 +50,9 @@ class Survived:
 
             attach(self._config, report, crashes)
 
-    def _is_in_use(self) -> bool:
-        settings = self._config.stash[SETTINGS]
-        return bool(recorder_of(self._config) or settings.guard or settings.json_path)
-
-    def _of_sanitizers(self, report: pytest.TestReport) -> list[Crash]:
-        mode = self._config.stash[SETTINGS].sanitizers
-        stderr = dict(report.sections).get(f"Captured stderr {report.when}", "")
-        if mode == "off" or not any(sign in stderr for sign in _SANITIZER_SIGNS) or not self._is_in_use():
-            return []
-        from ..outcome.sanitizers import fail_for, survived_reports
-
-        crashes = survived_reports(stderr, report, invocation_of(self._config))
-        if crashes and mode == "fail":
-            fail_for(crashes[0], report)
-        return crashes
-
     def _raised(self, call: pytest.CallInfo[None], nodeid: str, phase: str) -> list[Crash]:
-        if call.excinfo and self._is_in_use():
+        settings = self._config.stash[SETTINGS]
+        if call.excinfo and (recorder_of(self._config) or settings.guard or settings.json_path):
             # The test has failed anyway, and no more than an addition to its report is at stake.
             with ignoring(Exception):
                 from ..outcome.raised import native_error

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from .support import GUARD, ISOLATE, XDIST, blamed, by_id, every_mode, is_running, native_line, need, wait_for
+from ..support import GUARD, ISOLATE, XDIST, blamed, by_id, every_mode, is_running, native_line, need, wait_for
 
 ATTACH, PROMPT = "--native-crash-gdb=attach", "--native-crash-gdb=prompt"
 CRASH = "from faults import lib\ndef test_it(): lib.null_pointer()\ndef test_next(): assert lib.read_current() == 1"

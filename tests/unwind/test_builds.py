@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from .support import GUARD, blamed, both_modes, missing, native_line, need
+from ..support import GUARD, blamed, both_modes, missing, native_line, need
 
 
 def calling(call):

@@ -6,7 +6,7 @@ from importlib import resources
 import jsonschema
 import pytest
 
-from .support import GUARD, ISOLATE, blamed, by_id, native_line
+from ..support import GUARD, ISOLATE, blamed, by_id, native_line
 
 # call: kind, signal, culprit, part of the message
 FAULTS = {

@@ -7,7 +7,7 @@ from hypothesis import given, settings, strategies
 
 from pytest_nativecrash.diagnose.bisect import smallest
 
-from .support import GUARD, ISOLATE, XDIST, blamed, by_id, native_line, need
+from ..support import GUARD, ISOLATE, XDIST, blamed, by_id, native_line, need
 
 DIAGNOSE = "--native-crash-diagnose"
 INNOCENT = "import pytest\nfrom faults import lib\n@pytest.mark.parametrize('n', range(7))\ndef test_{}(n): pass\n"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from .support import GUARD, by_id, missing
+from ..support import GUARD, by_id, missing
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 

@@ -7,7 +7,7 @@ import pytest
 from pytest_nativecrash import Advice, Crash, Frame, Thread
 from pytest_nativecrash.report import github, text
 
-from .support import GUARD
+from ..support import GUARD
 
 TWO_CAUSES = """
     import pytest
