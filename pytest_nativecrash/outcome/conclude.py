@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,7 +19,7 @@ from ..ipc.status import Phase
 from ..model import Crash
 from ..system import CAN_HOLD
 from ..system.stdlib import signal, time
-from ..traces import read_python_stacks, read_traces
+from ..traces import read_python_stacks, read_traces, windows_death
 from .history import what_came_before
 from .output import dump_of, last_errors, last_output, printed_lines
 from .records import observed_record, subprocess_records
@@ -26,6 +27,7 @@ from .records import observed_record, subprocess_records
 if CAN_HOLD:
     from ..system.procfs import oom_kills
 
+_PLATFORM = None if CAN_HOLD else {"win32": "windows", "darwin": "macos"}.get(sys.platform, "portable")
 _FLUSH_FAILED = 120  # Python's own exit status when it cannot flush at shutdown
 _SILENT_KINDS = (
     "segfault",
@@ -135,11 +137,13 @@ def _ended_well(shared: SharedState, returncode: int, observation: Observation |
 
 
 def _as_seen(evidence: Evidence, returncode: int, shared: SharedState) -> Evidence:
-    evidence = replace(evidence, forked_from_threads=shared.oversight.forked_from_threads)
+    evidence = replace(evidence, forked_from_threads=shared.oversight.forked_from_threads, platform=_PLATFORM)
     if evidence.kind in ("timeout", "killed"):
         return evidence
     if shared.oversight.lost_gdb and evidence.signal == "SIGTRAP":  # at gdb's breakpoint in `_exit`
         return replace(evidence, kind="exit", signal=None)
+    if sys.platform == "win32" and (death := windows_death(returncode)):
+        return replace(evidence, kind=death.kind, signal=death.signal, message=death.message)
     if returncode >= 0:
         return replace(evidence, exit_status=returncode)
     if evidence.signal or evidence.kind:  # We ended it, so this is not its own signal.

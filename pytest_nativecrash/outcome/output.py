@@ -15,6 +15,7 @@ SCANNED_BYTES = 1 << 18
 _KEPT_BYTES = 1 << 14
 _KEPT_LINES = 20
 _WIDEST = 300
+_BANNERS = (b"Windows fatal exception: ", b"Fatal Python error: ", b"Timeout (")
 
 
 def printed_lines(shared: SharedState, observation: Observation, start: int = 0) -> list[str]:
@@ -28,8 +29,10 @@ def last_errors(shared: SharedState, observation: Observation, start: int) -> st
 
 
 def dump_of(shared: SharedState, observation: Observation) -> list[str]:
-    """What our faulthandler wrote."""
-    return (observation.dump or shared.tail("faulthandler", SCANNED_BYTES)).decode("utf-8", "replace").split("\n")
+    """What our faulthandler wrote last. On Windows it also writes of exceptions that the program then handles."""
+    dump = observation.dump or shared.tail("faulthandler", SCANNED_BYTES)
+    start = max(dump.rfind(banner) for banner in _BANNERS) if not observation.dump else 0
+    return dump[max(start, 0) :].decode("utf-8", "replace").split("\n")
 
 
 def last_output(

@@ -8,7 +8,7 @@ import pytest
 
 from ..support import GUARD, by_id, missing
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture

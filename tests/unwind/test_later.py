@@ -66,3 +66,13 @@ def test_a_missing_file_is_asked_for_by_its_build_id(run, explain):
 def test_a_folder_that_is_not_there(run, capsys):
     status = main(["explain", "--symbols", "nowhere", str(run.folder / "crashes.json")])
     assert (status, capsys.readouterr().err) == (2, "pytest-nativecrash: nowhere: No such file or directory\n")
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "field"),
+    [('"offset": "0x', '"offset": "zz', "offset"), ('"packages": {}', '"packages": []', "environment.packages")],
+)
+def test_a_malformed_field_is_named(run, tmp_path, capsys, right, wrong, field):
+    (tmp_path / "edited.json").write_text((run.folder / "crashes.json").read_text().replace(right, wrong))
+    main(["explain", "--symbols", str(tmp_path), str(tmp_path / "edited.json")])
+    assert f'{field}"' in capsys.readouterr().err
