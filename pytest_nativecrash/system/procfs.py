@@ -21,6 +21,8 @@ class Mapping(NamedTuple):
     executable: bool
     file_offset: int
     path: str
+    #: The file has been removed, and another may have its name.
+    is_deleted: bool = False
 
 
 def read(path: str) -> str:
@@ -100,7 +102,7 @@ def mappings(pid: int) -> list[Mapping]:
         addresses, permissions, offset, _, _, *path = line.split(maxsplit=5)
         start, end = (int(address, 16) for address in addresses.split("-"))
         name = "".join(path).removesuffix(" (deleted)")
-        found.append(Mapping(start, end, "x" in permissions, int(offset, 16), name))
+        found.append(Mapping(start, end, "x" in permissions, int(offset, 16), name, line.endswith(" (deleted)")))
     return found
 
 

@@ -56,7 +56,8 @@ class AddressSpace:
         if mapping is None or not mapping.path.startswith(("/", "[vdso")):
             return None, Frame()
         offset = address - mapping.start + mapping.file_offset
-        library = self._library(mapping.path)
+        # A library that has been built again since it was loaded would give the names of other code.
+        library = None if mapping.is_deleted else self._library(mapping.path)
         if library is None:
             return None, Frame(library=mapping.path, offset=hex(offset))
         offset = library.address_of(offset)

@@ -108,3 +108,15 @@ def test_interpreter_is_blamed_when_no_extension_is_involved(project, statement,
     crash = project.write(f"import ctypes, signal\ndef test_it(): {statement}").run(GUARD).crash()
     assert (crash.kind, crash.signal, crash.stack_source, crash.python_location.line) == (kind, signal, "live", 2)
     assert "python" in crash.culprit.library
+
+
+def test_a_library_that_was_replaced_after_loading_gets_no_names_of_the_new_one(project, build):
+    other = build("-g", "-O0")
+    run = project.write(f"""
+        import ctypes, os, shutil
+        def test_it():
+            lib = ctypes.CDLL(shutil.copy({str(project.library)!r}, "./libown.so"))
+            os.replace(shutil.copy({str(other)!r}, "new"), "libown.so")
+            lib.null_pointer()
+    """).run(GUARD, "--native-crash-gdb=off")
+    assert (run.crash().culprit.function, run.crash().culprit.build_id) == (None, None)

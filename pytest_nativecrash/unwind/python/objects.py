@@ -134,6 +134,8 @@ class Objects:
         return _listed((self.show(self.word(first + n * WORD), depth + 1) for n in range(count)), count, depth)
 
     def _dict(self, address: int, depth: int) -> str:
+        if not self.length(address):
+            return "{}"
         if self._field(address, 3):  # An instance's attributes, whose keys are shared with others.
             return f"<dict at {address:#x}>"
         pairs = (f"{self.show(key, depth + 1)}: {self.show(value, depth + 1)}" for key, value in self._pairs(address))
