@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import re
+import sys
 from collections.abc import Iterator
 
 _MANGLED = ("_Z", "__Z", "_R", "?")
 # The demangler recurses, and a longer name is no help to a reader.
 _LONGEST = 4096
-_COMPILER_CLONE = re.compile(r"\.(?:cold|isra|part|constprop|lto_priv|llvm|localalias)\b.*")
+_COMPILER_CLONE = re.compile(r"\.(?:cold|warm|isra|part|constprop|lto_priv|llvm|localalias)\b.*")
 # An "I" that opens a list, and what may hide one: literals, back-references, and names with their length.
 _TOKEN = re.compile(r"L[a-z]n?\d+E|[ST][0-9A-Z]*_|[CD]\d|(\d{1,4})|I")
 _LISTS_TRIED = 40
+_RUST_COPY = re.compile(r"(?<=17h[0-9a-f]{16}E)\.\d+$")
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
 _RUST_ESCAPE = re.compile(r"\$(u[0-7][0-9a-f]|LT|GT|LP|RP|RF|BP|SP|C)\$")
 _RUST_SIGNS = {"LT": "<", "GT": ">", "LP": "(", "RP": ")", "RF": "&", "BP": "*", "SP": "@", "C": ","}
@@ -23,18 +25,27 @@ def demangle(symbol: str) -> str:
     """The source-level name. Text that is not a mangled name comes back without compiler suffixes."""
     name = _COMPILER_CLONE.sub("", symbol.partition(" [clone ")[0])
     if name.startswith(_MANGLED) and len(name) <= _LONGEST and name.isascii():
-        # Not at the top: it loads a libstdc++, which every later child of this process would be bound to.
-        import pydemumble
-
-        name = next(filter(None, map(pydemumble.demangle, _spellings(name))), name)
+        name = _by_library(_RUST_COPY.sub("", name))
     if _RUST_HASH.search(name):
         name = _RUST_HASH.sub("", name).replace("_$", "$").replace("..", "::")
         name = _RUST_ESCAPE.sub(lambda m: _RUST_SIGNS.get(m[1]) or chr(int(m[1][1:], 16)), name)
     return name
 
 
+def _by_library(name: str) -> str:
+    """Most logs and stacks hold no mangled name, so the library is imported at the first one."""
+    if sys.version_info >= (3, 11):
+        # Pure Python: tests descend from this process, and an extension could turn on their GIL.
+        import demangle as library
+
+        return library.demangle(name, language=("rust", "itanium", "msvc"))
+    import pydemumble
+
+    return next(filter(None, map(pydemumble.demangle, _spellings(name))), name)
+
+
 def _spellings(name: str) -> Iterator[str]:
-    """GCC 4 opens a parameter pack with "I", like any list, where the demangler wants "J".
+    """GCC 4 opens a parameter pack with "I", like any list, where pydemumble wants "J".
 
     It built many wheels: a quarter of MXNet's symbols are spelled so. Only the right guess demangles.
     """
