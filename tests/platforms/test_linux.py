@@ -1,0 +1,168 @@
+"""The main paths on another processor or C library. A process is slow to start there, so checks share their runs."""
+
+import os
+import platform
+from pathlib import Path
+
+import pytest
+
+from ..support import GUARD, ISOLATE, blamed, line_in, need
+
+PLATFORM = os.environ.get("NATIVECRASH_PLATFORM")
+pytestmark = pytest.mark.skipif(PLATFORM not in ("arm64", "musl"), reason="for .ci/platform arm64 and musl")
+arm64 = pytest.mark.skipif(PLATFORM != "arm64", reason="for .ci/platform arm64")
+musl = pytest.mark.skipif(PLATFORM != "musl", reason="for .ci/platform musl")
+
+SOURCE = Path(__file__).with_name("faults.c")
+PATIENT = ("-o", "native_crash_tool_timeout=300")
+FAULTS = (
+    "null_pointer",
+    "faults_in_thread",
+    "faults_in_alarm_handler",
+    "null_function",
+    "empty_mapping",
+    "recursion",
+    "aborts",
+    "aborts_in_thread",
+    "traps",
+    "sends_segv",
+    "faults_under_own_handler",
+)
+CRASH = """
+    from faults import lib
+    def test_it(): lib.null_pointer()
+    def test_next(): assert lib.works() == 1
+"""
+
+
+def run_in(project, *flags):
+    return project.run(*flags, *PATIENT, timeout=900)
+
+
+def functions(crash):
+    return [(frame.function or "").partition("(")[0] for frame in crash.frames]
+
+
+@pytest.fixture(scope="module")
+def isolated(new_project):
+    tests = "".join(f"def test_{name}(): lib.{name}()\n" for name in FAULTS)
+    return run_in(new_project().write(f"from faults import lib\n{tests}"), ISOLATE, "--native-crash-gdb=off")
+
+
+@pytest.fixture(scope="module", params=[(GUARD,), (GUARD, "-p", "xdist", "-n1")], ids=["guard", "xdist"])
+def guarded(request, new_project):
+    return run_in(new_project().write(CRASH), *request.param)
+
+
+@pytest.fixture(scope="module")
+def hang(new_project):
+    test = "import pytest, faults\n@pytest.mark.isolate(timeout=5)\ndef test_it(): faults.with_gil.deadlock()"
+    return run_in(new_project().write(test)).crash()
+
+
+@arm64
+def test_machine_is_the_one_that_the_docs_name():
+    scope = Path("/proc/sys/kernel/yama/ptrace_scope").read_text().strip()
+    assert (platform.machine(), scope, os.geteuid()) == ("aarch64", "1", 1000)
+
+
+@musl
+def test_c_library_is_musl():
+    assert "glibc" not in platform.libc_ver()
+
+
+def test_run_goes_on_after_a_crash(guarded):
+    assert guarded.outcomes == {"test_it": "failure", "test_next": "passed"}
+
+
+def test_crash_has_its_native_and_python_lines(guarded):
+    crash = guarded.crash()
+    assert (crash.culprit.line, crash.python_location.line) == (line_in(SOURCE, "long third_of"), 2)
+
+
+def test_every_isolated_crash_is_one_failure(isolated):
+    assert isolated.outcomes == {f"test_{name}": "failure" for name in FAULTS}
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "callers"),
+    [
+        ("null_pointer", "segfault", ["third_of", "null_pointer"]),
+        ("faults_in_thread", "segfault", ["third_of", "null_pointer"]),
+        ("faults_in_alarm_handler", "segfault", ["third_of", "null_pointer"]),
+        ("faults_under_own_handler", "segfault", ["third_of", "null_pointer"]),
+        ("null_function", "segfault", ["", "apply"]),
+        ("empty_mapping", "bus-error", ["first_byte", "empty_mapping"]),
+    ],
+)
+def test_stack_starts_at_the_fault(isolated, name, kind, callers):
+    crash = isolated.crash(f"test_{name}")
+    assert (crash.kind, functions(crash)[:2]) == (kind, callers)
+
+
+@pytest.mark.parametrize(
+    ("name", "address"),
+    [
+        ("null_pointer", "0x10"),
+        ("faults_in_thread", "0x10"),
+        ("null_function", "0x0"),
+        ("aborts", None),
+        ("sends_segv", None),
+    ],
+)
+def test_fault_address(isolated, name, address):
+    assert isolated.crash(f"test_{name}").fault_address == address
+
+
+def test_stack_overflow(isolated):
+    assert isolated.crash("test_recursion").kind == "stack-overflow"
+
+
+def test_trap(isolated):
+    assert blamed(isolated.crash("test_traps")) == "unreachable_mode"
+
+
+@pytest.mark.parametrize("name", ["faults_in_thread", "aborts_in_thread"])
+def test_crashed_thread_is_not_the_tests_own(isolated, name):
+    assert f"test_{name}" not in functions(isolated.crash(f"test_{name}"))
+
+
+@arm64
+@pytest.mark.parametrize(("name", "culprit"), [("aborts", "give_up"), ("aborts_in_thread", "give_up")])
+def test_abort_names_its_caller(isolated, name, culprit):
+    assert blamed(isolated.crash(f"test_{name}")) == culprit
+
+
+@musl
+def test_abort_says_why_its_caller_is_missing(isolated):
+    assert "musl" in " ".join(isolated.crash("test_aborts").notes)
+
+
+@musl
+def test_gdb_does_not_spoil_a_short_stack(project):
+    project.write("from faults import lib\ndef test_it(): lib.null_function()")
+    need("gdb")
+    assert blamed(run_in(project, ISOLATE).crash()) == "apply"
+
+
+def test_hang_has_its_python_line(hang):
+    assert (hang.kind, hang.python_location.line) == ("timeout", 3)
+
+
+@arm64
+def test_hang_has_its_native_frames(hang):
+    assert blamed(hang) == "lock_twice"
+
+
+@arm64
+def test_gdb_may_attach_from_the_start(project):
+    project.write("from faults import lib\ndef test_it(): lib.exits_at_once()")
+    crash = run_in(project, GUARD, "--native-crash-gdb=attach").crash()
+    assert (crash.stack_source, blamed(crash)) == ("gdb", "leave_at_once")
+
+
+@arm64
+def test_gdb_may_attach_after_the_crash(project):
+    project.write(CRASH).write("raise ImportError", "pystack/__init__.py")
+    crash = run_in(project, ISOLATE).crash()
+    assert (crash.stack_source, blamed(crash), crash.fault_address) == ("gdb", "third_of", "0x10")
