@@ -16,7 +16,7 @@ SUITE = """
     def test_handled():
         with pytest.raises(OSError): ctypes.string_at(8)
     def test_exit(): os._exit(7)
-    def test_hang(): time.sleep(600)
+    def test_hang(): time.sleep(60)
     def test_last(): assert 1 + 1 == 2
 """
 DEATHS = """
