@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from functools import partial
 from typing import NamedTuple
 
@@ -25,8 +26,7 @@ class SharedState:
     def __init__(self, address: Address) -> None:
         self.address, self.folder = address, address.folder
         self._kept: list[Descriptor] = []
-        with open(self.path("status"), "r+b") as file:
-            self._status = Status.from_buffer(mmap.mmap(file.fileno(), ctypes.sizeof(Status)))
+        self._status = Status.from_buffer(self._page())
         self.progress: Progress = self._status.progress
         self.oversight: Oversight = self._status.oversight
         self.journal = Mailbox(partial(self.path, "journal"))
@@ -52,6 +52,12 @@ class SharedState:
     def is_paused(self) -> bool:
         """An isolated child waits for its next turn."""
         return bool(self.progress.pauses > self.oversight.turns)
+    def _page(self) -> mmap.mmap:
+        if sys.platform == "win32":  # A mapped file cannot be removed there, so its folder would stay.
+            name = f"{os.path.basename(self.folder)}-{self.address.keeper}"
+            return mmap.mmap(-1, ctypes.sizeof(Status), tagname=name)
+        with open(self.path("status"), "r+b") as file:
+            return mmap.mmap(file.fileno(), ctypes.sizeof(Status))
 
     def path(self, name: str) -> str:
         """A test may empty the temporary folder. On Linux the files are then still reached through their keeper."""
