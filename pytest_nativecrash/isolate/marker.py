@@ -16,6 +16,9 @@ from ..settings import SCOPES, SETTINGS
 from ..system import CAN_HOLD
 from ..system.stdlib import signal
 
+# Windows has no such signals, but some of its exceptions are reported by these names.
+_STAND_FOR_EXCEPTIONS = ("SIGBUS", "SIGTRAP")
+
 
 def isolation_of(item: pytest.Item) -> Isolation:
     """Raises ValueError, naming the argument, if one is wrong."""
@@ -58,7 +61,7 @@ def _checked(
         from ..model import KINDS
 
         expect = expect.name if isinstance(expect, signal.Signals) else expect
-        known = expect in (*KINDS, *signal.Signals.__members__)
+        known = expect in (*KINDS, *signal.Signals.__members__, *_STAND_FOR_EXCEPTIONS)
         _require(known, "expect", expect, f"a signal's name or one of {', '.join(KINDS)}")
     if match is not None:
         _require(expect is not None, "match", match, "given together with expect")
