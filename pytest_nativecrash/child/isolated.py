@@ -124,8 +124,12 @@ def run_here(
     if isolation.expect:
         item.config.pluginmanager.register(must_die)
     try:
-        with limited(isolation):
-            if attempts_done:
+        with limited(isolation) as refusal:
+            if refusal:
+                from ..outcome.report_crash import fail_in_setup
+
+                fail_in_setup(item, nextitem, f"@pytest.mark.isolate: {refusal}")
+            elif attempts_done:
                 from ..outcome.report_crash import Reenactment
 
                 Reenactment(item, attempts_done, None, recorder.count_from).play(nextitem)

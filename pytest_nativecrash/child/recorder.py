@@ -99,6 +99,7 @@ class Recorder:
             self.shared.empty("log")
             self._log_copy.close()
             self._log_copy = None
+        self.handlers.begin_test()
         self.item = item
         self.note(journal.Resumed() if resumed else journal.Began(item.nodeid, runs_here))
         self.progress.begin_test(item.nodeid, Stage.REENACTING if resumed else Stage.WORKING)

@@ -15,12 +15,13 @@ if CAN_HOLD:
 
 
 def arm(shared: SharedState, contact: Contact | None, join: bool) -> Handlers:
+    """With `join`, the process is not its watcher's child, or gdb is to be attached."""
     if not CAN_HOLD:
-        return DumpToFile(shared)
+        return DumpToFile(shared, ends_itself=join)
     die_with_parent()
     accept_interrupts()
     if contact is None:
-        return DumpToFile(shared)
+        return DumpToFile(shared, ends_itself=join)
     hold = Hold(contact, shared)
     if join:
         hold.join(shared)

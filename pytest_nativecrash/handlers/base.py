@@ -14,6 +14,9 @@ class Handlers:
     def catch_exit(self) -> None:
         """After libraries have been loaded."""
 
+    def begin_test(self) -> None:
+        """What the process has lived through so far is not to be blamed for this test's death."""
+
     def set_limit(self, seconds: float) -> None:
         """The watcher will end the process after this long; 0 for never."""
 

@@ -11,8 +11,11 @@ from ..child.launcher import new_shared_state
 from ..compat.invocation import invocation_of
 from ..compat.serialize import phase_of
 from ..compat.xdist_session import has_said_goodbye, process_of
+from ..evidence import Evidence
+from ..handlers.portable import has_ended_itself
 from ..ipc.death import Death
 from ..ipc.journal import Logged, read_events
+from ..ipc.observation import observe
 from ..settings import SETTINGS
 from ..system.stdlib import time
 
@@ -48,6 +51,9 @@ class LocalWorker:
         """Waits for the process to end."""
         if self._had_to_be_killed() and self.shared.progress.has_finished:
             return None  # xdist does not wait for a slow shutdown either.
+        if has_ended_itself(self.shared, self._process.returncode):
+            message = f"still running after {self.shared.progress.limit:g} s"
+            self.shared.observed.post(observe(self.shared, Evidence(kind="timeout", message=message)))
         death = death_of(self.shared, self._process.pid, self._process.returncode, invocation_of(self._config))
         return self._as_heard(death) if death and death.in_test else death
 

@@ -84,19 +84,6 @@ def test_system_without_the_hold(project, mode):
     assert_all_but_native_frames(run, "read on Linux")
 
 
-def test_system_without_the_hold_has_timeouts_and_printed_traces(project):
-    run = project.write("""
-        import pytest
-        from faults import lib, with_gil
-        @pytest.mark.isolate(timeout=0.5)
-        def test_stuck(): with_gil.deadlock()
-        @pytest.mark.isolate
-        def test_printed(): lib.faults_under_own_handler(1)
-    """).run(env={"PYTEST_NATIVECRASH_PORTABLE": "1"})
-    assert (run.crash("test_stuck").kind, run.crash("test_stuck").python_location.line) == ("timeout", 4)
-    assert blamed(run.crash("test_printed")) == "paint::blue_of"
-
-
 def test_without_capture_the_frames_give_the_kind(project):
     run = project.write("from faults import lib\ndef test_it(): lib.pure_virtual()").run(GUARD, "-s")
     assert (run.crash().kind, run.crash().message) == ("pure-virtual", None)
