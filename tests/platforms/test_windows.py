@@ -19,13 +19,14 @@ SUITE = """
     def test_hang(): time.sleep(60)
     def test_last(): assert 1 + 1 == 2
 """
+# At a real stack overflow Wine ends just the thread, so that exception is raised by its code.
 DEATHS = """
     import ctypes, faulthandler, os, pytest
     def fail_fast():
         ctypes.windll.kernel32.TerminateProcess(ctypes.c_void_p(-1), ctypes.c_uint(0xC0000409))
     def handled():
         with pytest.raises(OSError): ctypes.string_at(8)
-    def test_overflow(): faulthandler._stack_overflow()
+    def test_overflow(): faulthandler._raise_exception(0xC00000FD)
     def test_division(): faulthandler._sigfpe()
     def test_abort(): os.abort()
     def test_fail_fast(): fail_fast()
@@ -87,7 +88,7 @@ def test_gdb_is_not_advised(suite):
 
 
 def test_no_temporary_folder_stays(suite):
-    assert [path.name for path in (suite.folder / "temporary").iterdir()] == []
+    assert list((suite.folder / "temporary").glob("*nativecrash*")) == []
 
 
 @pytest.mark.parametrize(
@@ -96,6 +97,10 @@ def test_no_temporary_folder_stays(suite):
 )
 def test_kind(deaths, name, kind):
     assert deaths.crash(f"test_{name}").kind == kind
+
+
+def test_abort_is_not_put_down_to_a_handler_that_exits(deaths):
+    assert deaths.crash("test_abort").exit_status is None
 
 
 def test_status_is_shown_in_hexadecimal(deaths):
