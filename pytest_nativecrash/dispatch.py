@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import pytest
 
+from .child.borrowed_limits import borrow_limits
 from .child.recorder import Recorder, recorder_of
 from .child.sanitizers import SanitizerReports
 from .child.spoiled import Spoilers, retire
@@ -71,6 +72,7 @@ class Dispatcher:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         check_private_api(self._config)
+        borrow_limits(self._config)
         self._has_isolated_tests = any(map(self._isolates, session.items))
         try:
             return (yield)

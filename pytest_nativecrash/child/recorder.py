@@ -14,7 +14,7 @@ from ..compat.capture import capture_into, copy_log_records
 from ..compat.hooks import Proceed, intercept, outermost, skip
 from ..compat.serialize import is_subtest, pack_report, pack_warning
 from ..handlers.arming import arm
-from ..handlers.programs import on_subprocess_end
+from ..handlers.popen import DeadProgram, PopenListener, note_end
 from ..ipc import journal
 from ..ipc.child_spec import ChildSpec
 from ..ipc.shared_state import SharedState
@@ -22,7 +22,7 @@ from ..ipc.status import Phase, Progress, Stage
 from ..settings import SETTINGS
 from ..system.debug_log import ignoring
 from ..system.descriptor import Descriptor
-from ..system.stdlib import os
+from ..system.stdlib import os, time
 
 __tracebackhide__ = True
 
@@ -43,7 +43,7 @@ class Recorder:
         self._paused = False
         self.follow(spec, shared)
         Recorder.is_running = True
-        on_subprocess_end(self._note_others_output)
+        PopenListener(self._note_program_end)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._leave_status_to_parent)
         config.pluginmanager.register(self)
@@ -94,7 +94,7 @@ class Recorder:
     def begin(self, item: pytest.Item, resumed: bool, runs_here: bool, limit: float | None = None) -> None:
         if not self.shared.journal.is_intact():
             self.shared.journal.close()
-            self.handlers.check()
+        self.handlers.check()
         if self._log_copy:
             self.shared.empty("log")
             self._log_copy.close()
@@ -103,6 +103,7 @@ class Recorder:
         self.item = item
         self.note(journal.Resumed() if resumed else journal.Began(item.nodeid, runs_here))
         self.progress.begin_test(item.nodeid, Stage.REENACTING if resumed else Stage.WORKING)
+        self.progress.delegated = not runs_here
         self.set_limit((limit or self.timeout) if runs_here else 0)
 
     def count_from(self, attempts_done: int) -> None:
@@ -110,12 +111,27 @@ class Recorder:
 
     def end(self) -> None:
         self.progress.end_test()
+        self.progress.delegated = False
         if self.progress.limit:
             self.set_limit(0)
 
     def set_limit(self, seconds: float) -> None:
         self.progress.set_limit(seconds)
         self.handlers.set_limit(seconds)
+
+    def borrow_limit(self, due: float, seconds: float, owner: str) -> None:
+        """Beside our own. `due` is by time.monotonic(), or 0 for never."""
+        progress = self.progress
+        progress.borrowed_seconds, progress.borrowed_from, progress.borrowed_due = seconds, owner.encode(), due
+        first = min(filter(None, (due, progress.limit and progress.started + progress.limit)), default=0)
+        self.handlers.set_limit(first and max(first - time.monotonic(), 0.001))
+
+    def have_subprocesses_read(self) -> None:
+        """At a timeout that this process survives."""
+        if self.spec.contact and self.is_in_own_process:
+            self.progress.tree_requests += 1
+            while self.shared.oversight.trees_read != self.progress.tree_requests:
+                time.sleep(0.005)
 
     def note_made(self, report: pytest.TestReport) -> None:
         self._unlogged[report.when] = report
@@ -187,9 +203,9 @@ class Recorder:
     def _leave_status_to_parent(self) -> None:
         self.progress = Progress()
 
-    def _note_others_output(self) -> None:
+    def _note_program_end(self, dead: DeadProgram | None) -> None:
         if Recorder.is_running:
-            self.progress.others_output = self.shared.size("stderr")
+            note_end(self.shared, self.progress, dead if self.progress.runs_users_code else None)
 
 
 def recorder_of(config: pytest.Config) -> Recorder | None:

@@ -65,7 +65,7 @@ class Survived:
         shared, progress = recorder.shared, recorder.progress
         while shared.oversight.inspecting:
             time.sleep(0.005)
-        if progress.inbox_read >= shared.oversight.inbox_size:
+        if progress.inbox_read >= max(shared.oversight.inbox_size, progress.inbox_posted):
             return []
         from ..outcome.output import SCANNED_BYTES
         from ..outcome.records import subprocess_records

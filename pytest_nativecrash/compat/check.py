@@ -54,6 +54,7 @@ _USED: tuple[tuple[str, Callable[[pytest.Config], Any], str], ...] = (
     ("pytest", partial(_plugin, "terminalreporter"), "_tw._file"),
     ("pytest", lambda config: getattr(config, "_tmp_path_factory", None), "_basetemp"),
     ("pytest-xdist", partial(_plugin, "dsession"), "_max_worker_restart handle_crashitem queue worker_testreport"),
+    ("pytest-timeout", partial(_module, "pytest_timeout"), "is_debugging timeout_sigalrm timeout_timer"),
     ("pytest-cov", partial(_plugin, "_cov"), "cov_controller options"),
     ("coverage", lambda _: current_measurement(), "_collector.flush_data _data._reset _data._start_using _data._pid"),
     ("syrupy", lambda config: getattr(config, "_syrupy", None), "_selected_items flush_snapshot_write_queue"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pytest
 
+from ..child.borrowed_limits import stop_borrowed_limits
 from ..child.recorder import recorder_of
 from ..compat.capture import capture_suspended
 from ..compat.invocation import invocation_of
@@ -36,6 +37,7 @@ def diagnose_in_session(config: pytest.Config, crash: Crash, death: Death | None
     faulthandler.cancel_dump_traceback_later()
     if recorder.item and hasattr(config.hook, "pytest_timeout_cancel_timer"):
         config.hook.pytest_timeout_cancel_timer(item=recorder.item)
+    stop_borrowed_limits(config)
 
     def say(text: str) -> None:
         # Not by the terminal reporter, which shows nothing in an xdist worker.
@@ -46,7 +48,9 @@ def diagnose_in_session(config: pytest.Config, crash: Crash, death: Death | None
     said: list[str] = []
     cancellation = Cancellation(recorder.progress)
     diagnostician = Diagnostician(config, invocation_of(config), recorder.spec.run_folder, say, cancellation)
+    was_delegated, recorder.progress.delegated = recorder.progress.delegated, True
     diagnosed = diagnostician.diagnose(death._replace(crash=crash))
+    recorder.progress.delegated = was_delegated
     if cancellation.signal and recorder.item:
         recorder.item.session.shouldstop = f"cancelled by {cancellation.signal.name}"
     recorder.set_limit(limit)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..system import procfs
@@ -13,6 +14,8 @@ from .session import Gdb, Record
 
 _FATAL = {number.name: number for number in PARKED_SIGNALS}
 _BREAKPOINT_BYTES = 4
+#: Gets the pid of a new process that has not run yet, and must call the function that makes gdb let go of it.
+OnFork = Callable[[int, Callable[[], None]], None]
 
 
 class FatalStop(NamedTuple):
@@ -24,8 +27,8 @@ class FatalStop(NamedTuple):
 
 
 class Tracer:
-    def __init__(self, program: str, pid: int, exit_address: int, seconds: float) -> None:
-        self._exit_address, self._seconds = exit_address, seconds
+    def __init__(self, program: str, pid: int, exit_address: int, seconds: float, on_fork: OnFork) -> None:
+        self._exit_address, self._seconds, self._on_fork = exit_address, seconds, on_fork
         self._exit_code = procfs.read_memory(pid, exit_address, _BREAKPOINT_BYTES)
         self._handled: tuple[object, FatalStop] | None = None
         self._last_seen_running = time.monotonic()
@@ -37,9 +40,12 @@ class Tracer:
         self.gdb.console("handle all nostop noprint pass")
         self.gdb.console("handle SIGINT nostop noprint pass")
         self.gdb.console(f"handle {' '.join(name for name in _FATAL if name != 'SIGTRAP')} stop print pass")
-        self.gdb.console("handle SIGSTOP stop print nopass")
+        # Passed only to a new process, which gdb may step before it lets go.
+        self.gdb.console("handle SIGSTOP stop print pass")
         # Not `catch syscall`, which would stop the process twice in every system call.
         self.gdb.command(f"-break-insert *{self._exit_address:#x}")
+        self.gdb.console("catch fork")
+        self.gdb.console("catch vfork")
         self.resume()
 
     def resume(self) -> None:
@@ -53,7 +59,9 @@ class Tracer:
                 return None
             if fatal := self._judge(stop):
                 return fatal
-            if stop.get("signal-name") == "SIGTRAP":
+            if "newpid" in stop:
+                self._on_fork(int(stop["newpid"]), self.resume)
+            elif stop.get("signal-name") == "SIGTRAP":
                 self.gdb.console("signal SIGTRAP")
             else:
                 self.resume()
@@ -61,7 +69,9 @@ class Tracer:
 
     def wait_until_stopped(self) -> FatalStop | None:
         """After the watcher's SIGSTOP. A fatal stop may get there first."""
-        return self._judge(self.gdb.wait_for_stop())
+        while "newpid" in (stop := self.gdb.wait_for_stop()):
+            self.resume()
+        return self._judge(stop)
 
     def check_alive(self) -> None:
         if procfs.state(self.gdb.pid) not in ("t", "Z"):
@@ -77,6 +87,8 @@ class Tracer:
         self.ended = True
 
     def _judge(self, stop: Record) -> FatalStop | None:
+        if stop.get("signal-name") == "SIGSTOP":
+            self.gdb.console("queue-signal 0")
         if stop.get("reason") == "breakpoint-hit":
             return FatalStop(self.gdb.thread_of(stop))
         number = _FATAL.get(stop.get("signal-name", ""))

@@ -13,7 +13,7 @@ from ..system.descriptor import Descriptor
 from ..system.forking import is_our_fork
 from ..system.linux import EXIT_SIGNAL, FAULTS, PARK_MARKER, PARKED_SIGNALS, libc
 from ..system.procfs import parked_thread
-from ..system.stdlib import ctypes, faulthandler, os, socket, time
+from ..system.stdlib import ctypes, faulthandler, os, signal, socket, time
 from ..system.threads import has_own_threads, thread_count
 from . import torch_workers
 from .base import Handlers
@@ -74,6 +74,8 @@ class Hold(Handlers):
             # A normal shutdown unregisters faulthandler before `exit()` raises the signal.
             _set_action(EXIT_SIGNAL, _Action(_IGNORE))
         faulthandler.register(EXIT_SIGNAL, self._socket.number)
+        if _action_of(signal.SIGTERM).handler in (_DEFAULT, _action_of(EXIT_SIGNAL).handler):
+            self._catch_termination()
 
     def reclaim(self) -> None:
         if faulthandler.is_enabled():
@@ -91,6 +93,8 @@ class Hold(Handlers):
         if not self._socket.is_intact():
             self._socket.reopen()
             self.arm()
+        elif _action_of(signal.SIGTERM).handler == _DEFAULT:  # as Python leaves it after a handler of its own
+            self._catch_termination()
 
     def join(self, shared: SharedState) -> None:
         """Introduces this process, and waits until the watcher has taken it on or attached gdb."""
@@ -116,6 +120,11 @@ class Hold(Handlers):
                 self._shared.progress.stage = Stage.LEFT
                 with ignoring(OSError):
                     os.write(own, WAKE)
+
+    def _catch_termination(self) -> None:
+        """A job is often ended as a group. The process still dies of SIGTERM, once the watcher has let it."""
+        faulthandler.unregister(signal.SIGTERM)
+        faulthandler.register(signal.SIGTERM, self._socket.number, all_threads=False, chain=True)
 
     def _connect(self) -> int:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:

@@ -1,4 +1,4 @@
-"""Notices when this process runs another program: in its own place, or as a subprocess."""
+"""Notices when this process runs another program in its own place."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import functools
 import sys
 from collections.abc import Callable
 from typing import Any
-
-from ..system.stdlib import subprocess
 
 
 def on_exec(note: Callable[[bool], None]) -> Callable[[], None]:
@@ -35,18 +33,3 @@ def on_exec(note: Callable[[bool], None]) -> Callable[[], None]:
                 setattr(os, name, wrapper.__wrapped__)
 
     return stop
-
-
-def on_subprocess_end(note: Callable[[], None]) -> None:
-    """`note` is called whenever a `subprocess.Popen` learns that its process has ended."""
-    popen: Any = subprocess.Popen.__base__
-    learn = getattr(popen, "_handle_exitstatus", None)
-    if learn is None:  # Windows
-        return
-
-    @functools.wraps(learn)
-    def learn_and_note(*arguments: Any, **keywords: Any) -> None:
-        learn(*arguments, **keywords)
-        note()
-
-    popen._handle_exitstatus = learn_and_note

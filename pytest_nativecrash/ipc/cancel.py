@@ -15,17 +15,35 @@ _FORWARD_AFTER = 1.0
 _STUCK_AFTER = 3.0
 # Docker and CI runners send SIGKILL about ten seconds after SIGTERM.
 _WINDING_UP = 7.0
-_SPARE_SIGNAL = 48
+SPARE_SIGNAL = 48
 
 
 def interrupt_signal() -> int:
     """How a watcher interrupts its child. A shell's background job ignores SIGINT, and so do its children."""
-    return _SPARE_SIGNAL if CAN_HOLD and signal.getsignal(signal.SIGINT) is signal.SIG_IGN else signal.SIGINT
+    return SPARE_SIGNAL if CAN_HOLD and signal.getsignal(signal.SIGINT) is signal.SIG_IGN else signal.SIGINT
 
 
 def accept_interrupts() -> None:
-    if interrupt_signal() == _SPARE_SIGNAL and threading.current_thread() is threading.main_thread():
-        signal.signal(_SPARE_SIGNAL, signal.default_int_handler)
+    if interrupt_signal() == SPARE_SIGNAL and threading.current_thread() is threading.main_thread():
+        signal.signal(SPARE_SIGNAL, signal.default_int_handler)
+
+
+@contextlib.contextmanager
+def sigterm_interrupts() -> Iterator[None]:
+    """The first is as Ctrl-C. Later ones, and those after the block, would only cut the reports short."""
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        raise KeyboardInterrupt("cancelled by SIGTERM")
+
+    is_free = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    if is_free and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGTERM) is interrupt:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 class Cancellation:
@@ -53,6 +71,15 @@ class Cancellation:
         """Ctrl-C at a debugger's prompt does not end the run."""
         if self.signal == signal.SIGINT:
             self.signal, self._insists = None, False
+
+    @property
+    def ends_the_job(self) -> bool:
+        """SIGKILL is likely to follow, so this is the last chance to learn where a job hangs."""
+        return self.signal == signal.SIGTERM
+
+    @property
+    def reason(self) -> str:
+        return f"the run was cancelled by {self.signal.name if self.signal else 'a signal'}"
 
     def restart_clock(self) -> None:
         self._since = time.monotonic()

@@ -16,12 +16,14 @@ class Invocation(NamedTuple):
     targets: tuple[str, ...]
     root: str
     folder: str
+    #: Of `pytest-nativecrash run`, whose targets are what follows `python`.
+    is_program: bool = False
 
     def rerun(self, *nodeids: str | None) -> Rerun:
         """Of those tests, or of all that the user asked for."""
         from ..analysis.command import Rerun
 
-        return Rerun(self.options, tuple(map(self._argument, filter(None, nodeids))) or self.targets)
+        return Rerun(self.options, tuple(map(self._argument, filter(None, nodeids))) or self.targets, self.is_program)
 
     def _argument(self, nodeid: str) -> str:
         """Node ids start at the root folder, arguments at the current one."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..evidence import Evidence
@@ -21,6 +23,12 @@ class Observation(NamedTuple):
     diverted: bytes = b""
     #: The size of the shared stderr file just then.
     stderr_size: int = 0
+    #: Of a subprocess.
+    pid: int = 0
+    #: What that subprocess alone has printed, where it can be told from the rest.
+    printed: bytes | None = None
+    #: Only a shell's exit status names the signal, so it counts only if a printed trace agrees.
+    is_hearsay: bool = False
 
 
 def observe(shared: SharedState, evidence: Evidence) -> Observation:
@@ -32,3 +40,21 @@ def observe(shared: SharedState, evidence: Evidence) -> Observation:
 def post_of_subprocess(shared: SharedState, observation: Observation) -> None:
     shared.inbox.post(observation)
     shared.oversight.inbox_size = shared.inbox.size()
+
+
+def one_for_each_process(observations: Sequence[Observation]) -> list[Observation]:
+    """The watcher may have read a program, of which its parent then tells the command and the output."""
+    merged: list[Observation] = []
+    for new in observations:
+        if new.is_hearsay and any(
+            old.evidence.signal == new.evidence.signal and old.evidence.threads for old in merged
+        ):
+            continue  # The shell's own child has been read.
+        for index, old in enumerate(merged):
+            if new.pid and (old.pid, old.evidence.kind) == (new.pid, new.evidence.kind):
+                evidence = replace(old.evidence, command=new.evidence.command or old.evidence.command)
+                merged[index] = old._replace(evidence=evidence, printed=new.printed)
+                break
+        else:
+            merged.append(new)
+    return merged

@@ -62,6 +62,14 @@ class Progress(ctypes.Structure):
         ("pauses", ctypes.c_uint32),  # how often an isolated child has asked for its next turn
         ("started", ctypes.c_double),  # when the limit began, by time.monotonic()
         ("limit", ctypes.c_double),  # seconds allowed from then; 0 for no limit
+        ("test_began", ctypes.c_double),  # by time.monotonic(); 0 before the first test
+        ("borrowed_due", ctypes.c_double),  # when another plugin's limit is to be enforced; 0 for never
+        ("borrowed_seconds", ctypes.c_double),
+        ("borrowed_from", ctypes.c_char * 32),
+        ("tree_requests", ctypes.c_uint32),  # how often it has asked for its subprocesses to be read
+        ("inbox_posted", ctypes.c_uint64),  # the size of the inbox when it last posted there itself
+        ("probes_answered", ctypes.c_uint32),  # shows that Python still runs signal handlers
+        ("delegated", ctypes.c_bool),  # it watches a child itself, which runs its test or an experiment
         ("interactive", ctypes.c_bool),  # at a debugger's prompt
         ("interrupted", ctypes.c_bool),  # has seen Ctrl-C and is winding up
         ("exit_status", ctypes.c_int32),
@@ -84,6 +92,11 @@ class Progress(ctypes.Structure):
     @property
     def expected_death(self) -> str | None:
         return str(self.expects, "ascii") if self.expects and self.phase == Phase.CALL else None
+
+    @property
+    def runs_users_code(self) -> bool:
+        """Otherwise the processes that it starts are ours or a plugin's, such as xdist's workers."""
+        return (Phase(self.phase).in_test or self.phase == Phase.COLLECT) and not self.delegated
 
     @property
     def has_reported(self) -> bool:
@@ -109,6 +122,7 @@ class Progress(ctypes.Structure):
     def begin_test(self, nodeid: str, stage: Stage) -> None:
         self.enter(Phase.SETUP, nodeid)
         self.stage, self.attempt, self.logged, self.interactive = stage, 0, 0, False
+        self.test_began = time.monotonic()
 
     def begin_attempt(self) -> None:
         self.enter(Phase.SETUP)
@@ -138,6 +152,7 @@ class Oversight(ctypes.Structure):
         ("inspecting", ctypes.c_bool),  # it or one of its subprocesses is being read
         ("lost_gdb", ctypes.c_bool),
         ("turns", ctypes.c_uint32),  # how often it has been answered
+        ("trees_read", ctypes.c_uint32),  # answers `tree_requests`
         ("inbox_size", ctypes.c_uint64),
         ("oom_kills", ctypes.c_int64),  # the kernel's count a little while ago
     )

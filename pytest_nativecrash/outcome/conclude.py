@@ -118,7 +118,7 @@ def _is_of_another(trace: Evidence, phase: Phase) -> bool:
     if trace.signal and not trace.threads:
         return True
     in_pytest = any("_pytest" in (frame.file or "") for thread in trace.threads for frame in thread.frames)
-    return bool(trace.signal) and trace.has_python and phase != Phase.EXIT and not in_pytest
+    return bool(trace.signal) and trace.has_python and phase not in (Phase.SESSION, Phase.EXIT) and not in_pytest
 
 
 def _is_native_death(trace: Evidence) -> bool:

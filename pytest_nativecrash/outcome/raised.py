@@ -21,7 +21,7 @@ _LONGEST_TEXT = 1 << 17
 _LONGEST_CHAIN = 8
 
 
-def native_error(error: BaseException, nodeid: str, phase: str, invocation: Invocation) -> Crash | None:
+def native_error(error: BaseException, nodeid: str | None, phase: str | None, invocation: Invocation) -> Crash | None:
     cause: BaseException | None = error
     for _ in range(_LONGEST_CHAIN):
         # An assertion merely quotes such text.
@@ -33,7 +33,7 @@ def native_error(error: BaseException, nodeid: str, phase: str, invocation: Invo
     return None
 
 
-def _read(error: BaseException, nodeid: str, phase: str, invocation: Invocation) -> Crash | None:
+def _read(error: BaseException, nodeid: str | None, phase: str | None, invocation: Invocation) -> Crash | None:
     # MXNet raises subclasses that are named after the built-in exceptions.
     kind = next((base for base in type(error).__mro__ if base.__name__ == "MXNetError"), type(error))
     name = kind.__name__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__name__}"

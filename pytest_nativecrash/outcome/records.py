@@ -10,7 +10,7 @@ from ..analysis import analyse
 from ..analysis.printed import with_printed
 from ..evidence import Evidence
 from ..ipc.invocation import Invocation
-from ..ipc.observation import Observation
+from ..ipc.observation import Observation, one_for_each_process
 from ..ipc.shared_state import SharedState
 from ..model import Crash, Frame
 from ..system.debug_log import ignoring
@@ -37,9 +37,14 @@ def subprocess_records(
 ) -> list[Crash]:
     """`output` is what the test has printed since it was last read."""
     crashes = []
-    for observation in observations:
-        lines = [*output, *printed_lines(shared, observation), *dump_of(shared, observation)]
+    for observation in one_for_each_process(observations):
+        if observation.printed is None:
+            lines = [*output, *printed_lines(shared, observation), *dump_of(shared, observation)]
+        else:
+            lines = b"\n".join([observation.printed, observation.dump]).decode(errors="replace").split("\n")
         printed = list(read_traces(lines))
+        if observation.is_hearsay and not any(trace.signal == observation.evidence.signal for trace in printed):
+            continue
         # The subprocesses share one stream, so with several messages in it there is no telling whose is whose.
         if len({trace.message for trace in printed if trace.message}) > 1:
             printed = list(read_traces(observation.dump.decode(errors="replace").splitlines()))

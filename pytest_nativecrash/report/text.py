@@ -10,6 +10,7 @@ from itertools import chain
 
 from ..analysis.blame import is_users, python_location_of, runs_tests
 from ..analysis.names import frame_label
+from ..analysis.stuck import idle_subprocesses
 from ..model import STUCK_KINDS, Crash, Frame
 from .headline import has_python, headline, in_other_python_thread, is_in_test, sentence
 from .lines import Line, counted, place, values
@@ -91,6 +92,8 @@ def body(crashes: Sequence[Crash], verbose: bool, root: str | None) -> str:
 
 
 def distinct(crashes: Sequence[Crash]) -> list[tuple[Crash, int]]:
+    idle = idle_subprocesses(crashes)
+    crashes = [crash for crash in crashes if all(crash is not other for other in idle)] or crashes[:1]
     counts = Counter((crash.process, crash.signature) for crash in crashes)
     return [(crash, count) for crash in crashes if (count := counts.pop((crash.process, crash.signature), 0))]
 

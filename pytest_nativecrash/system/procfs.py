@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from .debug_log import ignoring
@@ -53,6 +53,24 @@ def parent_of(pid: int) -> int:
 def is_bare_fork(pid: int) -> bool:
     fields = _stat(pid)
     return bool(fields and int(fields[6]) & _FORKED_WITHOUT_EXEC)
+
+
+def command_of(pid: int) -> tuple[str, ...]:
+    line = read(f"/proc/{pid}/cmdline")
+    return tuple(line.removesuffix("\0").split("\0")) if line else ()
+
+
+def is_older(pid: int, moment: float) -> bool:
+    """Than that time.monotonic(), for certain: the kernel counts in ticks."""
+    fields = _stat(pid)
+    born = (int(fields[19]) + 1) / os.sysconf("SC_CLK_TCK") if fields else 0
+    return born - time.clock_gettime(time.CLOCK_BOOTTIME) < moment - time.monotonic()
+
+
+def ending_signal(pid: int) -> int:
+    """Of a process that has not been reaped; 0 if it exited."""
+    fields = _stat(pid)
+    return int(fields[49]) & 0x7F if len(fields) > 49 else 0
 
 
 def status_field(tid: int, name: str) -> str:
@@ -126,14 +144,22 @@ def wait_until_stopped(pid: int, seconds: float = 2) -> None:
         time.sleep(0.001)
 
 
-def kill_dependants(pid: int, folder: str) -> None:
-    """Kills the descendants of `pid`, and orphans that still write to its capture files in `folder`."""
+def dependants(pid: int, folder: str, spared: Collection[int] = ()) -> list[int]:
+    """The descendants of `pid`, and orphans that still write to its capture files in `folder`.
+
+    The `spared` are left out with all of theirs.
+    """
     parents = {other: parent_of(other) for other in _pids()}
     ours = set(_ancestors(os.getpid(), parents))
     roots = {pid, *(other for other in parents if other not in ours and _writes_into(other, folder))}
-    for other in parents.keys() - {pid}:
-        if roots.intersection(_ancestors(other, parents)):
-            send(other, signal.SIGKILL)
+    lines = {other: set(_ancestors(other, parents)) for other in sorted(parents) if other != pid}
+    others = set(spared) - set(_ancestors(pid, parents))
+    return [other for other, line in lines.items() if line & roots and not line & others]
+
+
+def kill_dependants(pid: int, folder: str) -> None:
+    for other in dependants(pid, folder):
+        send(other, signal.SIGKILL)
 
 
 def oom_kills() -> int:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable
+from functools import partial
 from json import loads
 from typing import TYPE_CHECKING
 
 from ..evidence import Evidence
+from ..ipc.cancel import Cancellation
 from ..ipc.child_spec import JOIN, WAKE
 from ..ipc.shared_state import Address, SharedState
 from ..system import procfs
@@ -15,7 +17,8 @@ from ..system.debug_log import ignoring
 from ..system.linux import EXIT_SIGNAL
 from ..system.stdlib import os, signal, time
 from ..system.tool import ToolError
-from .listener import BANNER, Listener, wait_for_input
+from .followed import Followed
+from .listener import BANNER, TERMINATED, Listener, wait_for_input
 from .options import WatchOptions
 from .watched import Watched
 
@@ -25,6 +28,10 @@ if TYPE_CHECKING:
 
 _BANNER_SECONDS = 2
 _POLL = 0.005
+# A traced program waits this long at each of its signals and forks.
+_FOLLOWING_POLL = 0.001
+# A signal to a group reaches its members at once, but they run in any order.
+_GROUP_SECONDS = 0.5
 # A process with much memory takes seconds to die, so a kill is compared with the count of a while ago.
 _OOM_TICKS = 20
 # Starting the unwinder takes a third of a second, which a short run that passes should not pay.
@@ -34,8 +41,12 @@ _LOST_THREAD = "every thread of this forked process waits for another, with no t
 
 
 class LinuxEvents:
-    def __init__(self, listener: Listener, options: WatchOptions, watched: dict[int, Watched]) -> None:
+    def __init__(
+        self, listener: Listener, options: WatchOptions, watched: dict[int, Watched], cancellation: Cancellation
+    ) -> None:
         self._listener, self._options, self._watched = listener, options, watched
+        self._cancellation = cancellation
+        self._followed = Followed()
         self._exit_notices: dict[int, int] = {}
         self._tracers: dict[int, Tracer] = {}
         #: What faulthandler has written in each dying process.
@@ -50,7 +61,7 @@ class LinuxEvents:
         if self._responder is None:
             from .on_crash import CrashResponder
 
-            self._responder = CrashResponder(self._options, self._rest_of_dump)
+            self._responder = CrashResponder(self._options, self._rest_of_dump, self._followed)
         return self._responder
 
     def take_on(self, watched: Watched) -> None:
@@ -62,7 +73,11 @@ class LinuxEvents:
         """Returns after that time, or when something has happened and been dealt with."""
         tracers = {tracer.gdb.tool.socket.fileno(): pid for pid, tracer in self._tracers.items()}
         sources = [self._listener.fileno(), *self._exit_notices.values(), *tracers]
-        ready = wait_for_input(sources, seconds if self._exit_notices else min(seconds, _POLL))
+        if self._followed or not self._exit_notices:
+            seconds = min(seconds, _FOLLOWING_POLL if self._followed else _POLL)
+        ready = wait_for_input(sources, seconds)
+        while fault := self._followed.poll():
+            self.responder.faulted_program(self._owner_of(fault.pid), fault, is_known=fault.pid in self._dumps)
         for number in tracers.keys() & ready:
             self._follow_gdb(self._watched[tracers[number]])
         if self._listener.fileno() in ready:
@@ -86,11 +101,33 @@ class LinuxEvents:
 
     def end_stuck(self, watched: Watched, known: Evidence) -> None:
         procfs.send(watched.pid, signal.SIGSTOP)
-        self._with_tracer(watched, lambda tracer: self.responder.stuck(watched, known, tracer))
+        known = self.read_subprocesses(watched, known, resumes=False)
+        in_handler = self._is_terminated(watched.pid)
+        self._with_tracer(watched, lambda tracer: self.responder.stuck(watched, known, tracer, in_handler))
+
+    def read_subprocesses(self, watched: Watched, known: Evidence, resumes: bool = True) -> Evidence:
+        """Returns `known`, with what is to be said of them."""
+        from .tree import Tree
+
+        tree = Tree(watched, self._watched)
+        try:
+            self._read_datagrams()
+            return self.responder.stuck_tree(watched, tree, known, self._is_terminated)
+        finally:
+            if resumes:
+                tree.resume()
+
+    def has_own_subprocesses(self, watched: Watched) -> bool:
+        from .tree import members_of
+
+        return any(
+            not member.is_older and procfs.state(member.pid) != "Z" for member in members_of(watched, self._watched)
+        )
 
     def release_all(self) -> None:
         # A fault in one thread can be overtaken by a normal exit in another.
         self._answer_holds()
+        self._followed.release()
         for watched in self._watched.values():
             self._forget(watched.pid)
 
@@ -135,11 +172,33 @@ class LinuxEvents:
             owner = self._owner_of(pid)
             if owner is None or owner.observed:
                 procfs.send(pid, signal.SIGCONT)
+            elif self._is_terminated(pid):
+                self._answer_termination(owner, pid)
             elif owner.pid == pid:
                 self._with_tracer(owner, lambda tracer: self.responder.held(owner, self._dumps[pid], tracer))  # noqa: B023
             else:
                 self.responder.held_subprocess(owner, pid, self._dumps[pid])
             self._read_datagrams()
+
+    def _answer_termination(self, owner: Watched, pid: int) -> None:
+        deadline = time.monotonic() + _GROUP_SECONDS
+        # Also for our own signal, which tells a cancellation from a test that has ended its own process.
+        while not (self._is_terminated(owner.pid) and self._cancellation.ends_the_job) and time.monotonic() < deadline:
+            self._read_datagrams(_POLL)
+        if not self._is_terminated(owner.pid):  # It deals with the signal, and with its subprocesses, itself.
+            for other in [pid, *self._unexamined]:
+                if self._is_terminated(other) and self._owner_of(other) is owner:
+                    procfs.send(other, signal.SIGCONT)
+                    if other != pid:
+                        self._unexamined.remove(other)
+        elif self._cancellation.ends_the_job:
+            self.end_stuck(owner, Evidence(kind="killed", signal="SIGTERM", message=self._cancellation.reason))
+        else:
+            self._with_tracer(owner, lambda tracer: self.responder.held(owner, self._dumps[owner.pid], tracer))
+
+    def _is_terminated(self, pid: int) -> bool:
+        """It stands in our handler of SIGTERM."""
+        return self._dumps.get(pid, b"").startswith(TERMINATED)
 
     def _read_datagrams(self, seconds: float = 0) -> None:
         """Stops each new sender at once, since its other threads run on and reading lets it write more."""
@@ -156,8 +215,10 @@ class LinuxEvents:
                 self._admit(pid, Address(*loads(data.removeprefix(JOIN))))
             elif not owner.observed:
                 self._dumps[pid] = data
+                if owner.pid != pid and self._is_terminated(pid) and not self._cancellation.ends_the_job:
+                    continue  # The test has ended it.
                 self._unexamined.append(pid)
-                owner.shared.oversight.inspecting |= owner.pid != pid
+                owner.shared.oversight.inspecting |= owner.pid != pid and not self._is_terminated(pid)
                 naming.add(pid)
             if pid in naming and self._dumps[pid].replace(BANNER, b""):
                 naming.remove(pid)
@@ -198,8 +259,9 @@ class LinuxEvents:
         from ..gdb.attached import Tracer
 
         if watched.pid not in self._tracers and not watched.gdb_trouble:
-            program = self._options.gdb_path
-            tracer = Tracer(program, watched.pid, watched.shared.progress.exit_address, self._options.tool_timeout)
+            options, exit_address = self._options, watched.shared.progress.exit_address
+            on_fork = partial(self._followed.adopt, watched.shared.progress)
+            tracer = Tracer(options.gdb_path, watched.pid, exit_address, options.tool_timeout, on_fork)
             self._tracers[watched.pid] = tracer
             tracer.attach()
 

@@ -9,6 +9,8 @@ from ..system.stdlib import os, select, socket
 
 #: How faulthandler begins.
 BANNER = b"Fatal Python error: "
+#: How it begins the dump of one thread, which only SIGTERM asks for.
+TERMINATED = b"Stack (most recent call first)"
 _CREDENTIALS = struct.Struct("iII")
 
 

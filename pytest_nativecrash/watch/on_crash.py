@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from ..analysis import analyse
 from ..evidence import NO_FRAMES, Evidence
 from ..ipc.observation import Observation, observe, post_of_subprocess
 from ..ipc.shared_state import tail_of
+from ..model import Advice
 from ..report.headline import headline
 from ..report.safety import printable
 from ..system import procfs
@@ -17,9 +19,11 @@ from ..system.debug_log import ignoring
 from ..system.stdlib import os, signal, time
 from ..system.tool import ToolError
 from ..unwind.client import Request
-from .listener import BANNER
+from .followed import Followed, ProgramFault
+from .listener import BANNER, TERMINATED
 from .options import WatchOptions
 from .read_process import ProcessReader
+from .tree import Tree
 from .watched import Watched
 
 if TYPE_CHECKING:
@@ -38,8 +42,12 @@ _DIVERTED_BYTES = 1 << 16
 
 
 class CrashResponder:
-    def __init__(self, options: WatchOptions, rest_of_dump: Callable[[int], bytes]) -> None:
+    def __init__(self, options: WatchOptions, rest_of_dump: Callable[[int], bytes], followed: Followed) -> None:
         self.reader = ProcessReader(options)
+        # A stuck test's subprocesses are many, and most are innocent: none gets a prompt or a core.
+        self._tree_reader = ProcessReader(options._replace(gdb_mode="off", cores=None))
+        self._tree_reader.inspector = self.reader.inspector
+        self._followed = followed
         self._announces = options.announces
         self._rest_of_dump = rest_of_dump
 
@@ -54,8 +62,20 @@ class CrashResponder:
         known = Evidence(signal=procfs.fatal_signal_blocked(thread))
         self._stop_and_close(watched, Request(watched.pid, thread), known, tracer)
 
-    def stuck(self, watched: Watched, known: Evidence, tracer: Tracer | None) -> None:
-        self._stop_and_close(watched, Request(watched.pid, watched.pid, stuck=True), known, tracer)
+    def stuck(self, watched: Watched, known: Evidence, tracer: Tracer | None, in_handler: bool) -> None:
+        self._stop_and_close(watched, _stuck_request(watched.pid, in_handler), known, tracer)
+
+    def stuck_tree(self, owner: Watched, tree: Tree, known: Evidence, in_handler: Callable[[int], bool]) -> Evidence:
+        def observe_member(pid: int, known: Evidence) -> Observation:
+            known = self._of_subprocess(owner, pid, known)
+            observation = observe(owner.shared, known)._replace(pid=pid, printed=b"")
+            return _with_reading(observation, lambda: self._tree_reader.perform(request(pid), known, None))
+
+        def request(pid: int) -> Request:
+            return _stuck_request(pid, in_handler(pid))
+
+        with _inspecting(owner):
+            return tree.read(known, observe_member)
 
     def stopped_by_gdb(self, watched: Watched, stop: FatalStop, tracer: Tracer) -> None:
         if watched.observed or (stop.signal is None and watched.shared.progress.means_to_exit):
@@ -70,20 +90,36 @@ class CrashResponder:
         self._close(watched, Request(watched.pid, stop.thread, in_hard_exit=True), known, tracer)
 
     def held_subprocess(self, owner: Watched, pid: int, dump: bytes) -> None:
-        progress, oversight = owner.shared.progress, owner.shared.oversight
-        oversight.inspecting, began = True, time.monotonic()
         try:
-            procfs.wait_until_stopped(pid)
-            is_own_fork = procfs.is_bare_fork(pid) and procfs.parent_of(pid) == owner.pid
-            known = replace(_named_in(dump), forked_from_threads=is_own_fork and progress.forked_with_threads)
-            observation = self._observation(owner, Request(pid), known, None)
+            self._post_death(owner, Request(pid), _named_in(dump))
+        finally:
+            procfs.send(pid, signal.SIGCONT)
+
+    def faulted_program(self, owner: Watched | None, fault: ProgramFault, is_known: bool) -> None:
+        pid = fault.pid
+        try:
+            if owner and not owner.observed and not is_known:
+                command = None if procfs.is_bare_fork(pid) else procfs.command_of(pid)
+                known = Evidence(signal=fault.signal.name, fault_address=fault.fault_address, command=command)
+                self._post_death(owner, Request(pid, fault.thread, in_hard_exit=True), known, has_handlers=False)
+        finally:
+            procfs.send(pid, fault.signal)
+            procfs.send(pid, signal.SIGCONT)
+
+    def _post_death(self, owner: Watched, request: Request, known: Evidence, has_handlers: bool = True) -> None:
+        with _inspecting(owner):
+            known = self._of_subprocess(owner, request.pid, known)
+            observation = self._observation(owner, request, known, None, has_handlers)._replace(pid=request.pid)
             post_of_subprocess(owner.shared, observation)
             if self._announces:
-                _announce(pid, observation)
-        finally:
-            owner.excuse(time.monotonic() - began)  # Our time is not the test's.
-            oversight.inspecting = False
-            procfs.send(pid, signal.SIGCONT)
+                _announce(request.pid, observation)
+
+    def _of_subprocess(self, owner: Watched, pid: int, known: Evidence) -> Evidence:
+        """Also makes it ready to be read."""
+        self._followed.release(pid)
+        procfs.wait_until_stopped(pid)
+        is_own_fork = procfs.is_bare_fork(pid) and procfs.parent_of(pid) == owner.pid
+        return replace(known, forked_from_threads=is_own_fork and owner.shared.progress.forked_with_threads)
 
     def _stop_and_close(self, watched: Watched, request: Request, known: Evidence, tracer: Tracer | None) -> None:
         if tracer is None:
@@ -95,7 +131,8 @@ class CrashResponder:
 
     def _close(self, watched: Watched, request: Request, known: Evidence, tracer: Tracer | None) -> None:
         watched.shared.oversight.inspecting = True
-        known = replace(known, notes=(watched.gdb_trouble,) if watched.gdb_trouble else ())
+        if watched.gdb_trouble:
+            known = replace(known, notes=(*known.notes, watched.gdb_trouble))
         watched.shared.observed.post(self._observation(watched, request, known, tracer))
         watched.observed, watched.shared.oversight.inspecting = True, False
         procfs.kill_dependants(watched.pid, watched.shared.folder)
@@ -111,20 +148,52 @@ class CrashResponder:
         else:
             procfs.send(watched.pid, signal.SIGCONT)
 
-    def _observation(self, owner: Watched, request: Request, known: Evidence, tracer: Tracer | None) -> Observation:
+    def _observation(
+        self, owner: Watched, request: Request, known: Evidence, tracer: Tracer | None, has_handlers: bool = True
+    ) -> Observation:
         observation = observe(owner.shared, known)._replace(diverted=_diverted(request.pid))
-        try:
-            expected = owner.shared.progress.expected_death if request.pid == owner.pid else None
-            evidence, advice = self.reader.perform(request, known, tracer.gdb if tracer else None, expected)
-            observation = observation._replace(evidence=evidence, advice=advice)
-        except ToolError:
-            raise
-        except Exception as error:  # A fault of ours must not cost the crash.
-            note = f"{NO_FRAMES} reading the process failed: {error!r}"
-            observation = observation._replace(evidence=replace(known, notes=(*known.notes, note)))
-        if not tracer and observation.evidence.stack_source != "live" and not observation.evidence.has_python:
+        gdb = tracer.gdb if tracer else None
+        expected = owner.shared.progress.expected_death if request.pid == owner.pid else None
+        observation = _with_reading(observation, lambda: self.reader.perform(request, known, gdb, expected))
+        evidence = observation.evidence
+        if has_handlers and not tracer and evidence.stack_source != "live" and not evidence.has_python:
             observation = observation._replace(dump=self._rest_of_dump(request.pid))
         return observation
+
+
+def _with_reading(observation: Observation, read: Callable[[], tuple[Evidence, tuple[Advice, ...]]]) -> Observation:
+    known = observation.evidence
+    try:
+        found, advice = read()
+    except ToolError:
+        raise
+    except Exception as error:  # A fault of ours must not cost the crash.
+        note = f"{NO_FRAMES} reading the process failed: {error!r}"
+        return observation._replace(evidence=replace(known, notes=(*known.notes, note)))
+    evidence = replace(found, command=known.command, fault_address=_fault_address(found, known))
+    return observation._replace(evidence=evidence, advice=advice)
+
+
+def _fault_address(found: Evidence, known: Evidence) -> int | None:
+    """The unwinder finds a fault's address only in a handler's frame."""
+    if found.fault_address is None and found.signal == known.signal and known.signal in ("SIGSEGV", "SIGBUS"):
+        return known.fault_address
+    return found.fault_address
+
+
+def _stuck_request(pid: int, in_handler: bool) -> Request:
+    """Under our handler of SIGTERM, the stack that matters begins at the signal, as after a fault."""
+    return Request(pid) if in_handler else Request(pid, pid, stuck=True)
+
+
+@contextlib.contextmanager
+def _inspecting(owner: Watched) -> Iterator[None]:
+    owner.shared.oversight.inspecting, began = True, time.monotonic()
+    try:
+        yield
+    finally:
+        owner.excuse(time.monotonic() - began)  # Our time is not the test's.
+        owner.shared.oversight.inspecting = False
 
 
 def _announce(pid: int, observation: Observation) -> None:
@@ -136,6 +205,8 @@ def _announce(pid: int, observation: Observation) -> None:
 
 
 def _named_in(dump: bytes) -> Evidence:
+    if dump.startswith(TERMINATED):
+        return Evidence(signal="SIGTERM")
     if not dump.startswith(BANNER):
         return Evidence(kind="exit")
     name = dump.replace(BANNER, b"")

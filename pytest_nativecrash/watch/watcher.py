@@ -8,7 +8,7 @@ from ..evidence import Evidence
 from ..ipc.cancel import Cancellation, interrupt_signal
 from ..ipc.observation import observe
 from ..ipc.shared_state import SharedState
-from ..ipc.status import Stage
+from ..ipc.status import Phase, Stage
 from ..system import CAN_HOLD
 from ..system.debug_log import ignoring
 from ..system.process import Process
@@ -31,7 +31,7 @@ class Watcher:
         self._cancellation = cancellation
         #: Our child, and the xdist workers that have joined.
         self._watched: dict[int, Watched] = {}
-        self._events = LinuxEvents(listener, options, self._watched) if listener else None
+        self._events = LinuxEvents(listener, options, self._watched, cancellation) if listener else None
 
     def watch(self, process: Process, shared: SharedState, give_up_at: float | None = None) -> int:
         """Returns the child's exit status, or minus its signal. What was seen of its death is in `shared`.
@@ -56,7 +56,7 @@ class Watcher:
                     self._tick(process)
                     if give_up_at and time.monotonic() > give_up_at:
                         process.kill()
-                    next_tick = time.monotonic() + TICK
+                    next_tick = self._next_tick()
             return returncode
         except BaseException:
             process.kill()
@@ -81,6 +81,12 @@ class Watcher:
         if self._events:
             self._events.disown()
 
+    def _next_tick(self) -> float:
+        """Another plugin's limit is kept as closely as its owner would keep it."""
+        now = time.monotonic()
+        dues = (watched.shared.progress.borrowed_due for watched in self._watched.values())
+        return min([now + TICK, *(due for due in dues if due > now)])
+
     def _tick(self, process: Process) -> None:
         if self._events:
             self._events.tick()
@@ -98,14 +104,28 @@ class Watcher:
         if progress.interactive:
             cancellation.forget_interrupt()
         winding_up = progress.interrupted or oversight.winds_up
-        limit = progress.limit
-        deadline = progress.started + limit + watched.seconds_excused + _DUMP_SECONDS
-        if limit and time.monotonic() > deadline and not oversight.inspecting:
-            self._end(watched, process, Evidence(kind="timeout", message=f"still running after {limit:g} s"))
-        elif cancellation.signal and cancellation.is_overdue(winding_up):
-            reason = f"the run was cancelled by {cancellation.signal.name}, and this did not stop"
-            self._end(watched, process, Evidence(kind="killed", message=reason))
-        elif cancellation.should_forward(winding_up):
+        if self._events and progress.tree_requests != oversight.trees_read:
+            self._events.read_subprocesses(watched, _timeout(progress.borrowed_seconds))
+            oversight.trees_read = progress.tree_requests
+        elif overrun := _overrun(watched):
+            self._end(watched, process, overrun)
+        elif cancellation.is_overdue(winding_up):
+            self._end(
+                watched, process, Evidence(kind="killed", message=f"{cancellation.reason}, and this did not stop")
+            )
+        elif cancellation.should_forward(winding_up) and not watched.interrupt_forwarded:
+            self._interrupt(watched, process)
+
+    def _interrupt(self, watched: Watched, process: Process) -> None:
+        progress = watched.shared.progress
+        if not self._cancellation.ends_the_job:
+            _forward(watched, interrupt_signal())
+        elif progress.delegated and self._events:  # It is the watcher of its test.
+            _forward(watched, signal.SIGTERM)
+        elif Phase(progress.phase).in_test and self._events and self._events.has_own_subprocesses(watched):
+            # An interrupt would only end the wait for the one that hangs.
+            self._end(watched, process, Evidence(kind="killed", message=self._cancellation.reason))
+        else:
             _forward(watched, interrupt_signal())
 
     def _end(self, watched: Watched, process: Process, known: Evidence) -> None:
@@ -115,6 +135,24 @@ class Watcher:
             watched.observed = True
             watched.shared.observed.post(observe(watched.shared, known))
             process.kill()
+
+
+def _overrun(watched: Watched) -> Evidence | None:
+    progress = watched.shared.progress
+    if watched.shared.oversight.inspecting:
+        return None
+    # In this order, a limit that the process renews meanwhile is never taken for overrun.
+    now = time.monotonic() - watched.seconds_excused - _DUMP_SECONDS
+    if (limit := progress.limit) and now > progress.started + limit:
+        return _timeout(limit)
+    if now > progress.borrowed_due > 0:
+        owner = progress.borrowed_from.decode()
+        return _timeout(progress.borrowed_seconds, *([f"The limit is that of {owner}."] if owner else []))
+    return None
+
+
+def _timeout(seconds: float, *notes: str) -> Evidence:
+    return Evidence(kind="timeout", message=f"still running after {seconds:g} s", notes=notes)
 
 
 def _forward(watched: Watched, number: int) -> None:

@@ -13,6 +13,7 @@ from ..compat.hooks import hook_without, outermost
 from ..compat.reporting import write_line
 from ..compat.serialize import is_subtest
 from ..compat.xdist_session import XdistSession, has_said_goodbye, process_of
+from ..ipc.cancel import sigterm_interrupts
 from ..ipc.death import Death
 from ..ipc.journal import Began, Planned
 from ..ipc.status import Stage
@@ -99,7 +100,8 @@ class Controller:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         try:
-            return (yield)
+            with sigterm_interrupts():  # It outlives a SIGTERM to the whole group, to report where the workers were.
+                return (yield)
         except KeyboardInterrupt:
             self._recorder.progress.interrupted = True
             raise

@@ -215,7 +215,7 @@ def test_log_cannot_act_on_the_terminal_or_the_runner(explain):
 
 
 def test_limit_on_crashes_is_said(explain, monkeypatch):
-    monkeypatch.setattr(cli, "MOST_CRASHES", 3)
+    monkeypatch.setattr("pytest_nativecrash.explain.MOST_CRASHES", 3)
     status, out, err = explain("Bus error\n" * 5, options=["--json"])
     assert status == 0
     assert len(document.loads(out)) == 3
@@ -223,7 +223,7 @@ def test_limit_on_crashes_is_said(explain, monkeypatch):
 
 
 def test_repeated_stacks_give_way_with_a_note(crashes, monkeypatch):
-    monkeypatch.setattr(cli, "MOST_FRAMES", 7)
+    monkeypatch.setattr("pytest_nativecrash.explain.MOST_FRAMES", 7)
     first, second = crashes(LOG, LOG)
     assert first.frames
     assert not second.frames

@@ -1,0 +1,118 @@
+"""Starts the program in a plain `python`, and watches it as the guard watches pytest."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Sequence
+
+from ..ipc.invocation import Invocation
+from ..ipc.shared_state import SharedState
+from ..ipc.status import Phase
+from ..system import CAN_HOLD
+from ..system.debug_log import ignoring
+from ..system.process import PACKAGE_PARENT
+from ..system.stdlib import os, signal, subprocess
+from ..watch.listener import Listener
+from ..watch.options import WatchOptions
+from .command_line import Command, parse
+from .relay import Relay
+from .signals import ProgramSignals
+
+_BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
+#: With one of these, Python would not look into `_BOOT`.
+_ISOLATING_FLAGS = ("-E", "-I", "-S")
+#: A program that ends of one of these was told to.
+_ORDINARY_ENDS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGPIPE", "SIGALRM", "SIGUSR1", "SIGUSR2")
+
+
+def main(words: Sequence[str]) -> int:
+    command = parse(words)
+    try:
+        shared = SharedState.create(None)
+    except OSError as error:
+        print(f"pytest-nativecrash run: cannot use the temporary folder; set TMPDIR: {error}", file=sys.stderr)
+        return 2
+    try:
+        invocation = Invocation(command.rerun_options, command.program, os.getcwd(), os.getcwd(), is_program=True)
+        pid, returncode, signals = _watch(command, shared, invocation)
+        may_have_died = _may_have_died(shared, returncode)
+        if not (may_have_died or shared.inbox or shared.journal or command.json_path):
+            return _as_in_a_shell(returncode)
+        from .ending import report_ending
+
+        status = report_ending(
+            command, shared, invocation, (pid, returncode) if may_have_died else None, signals.signal
+        )
+        return _as_in_a_shell(returncode) if status is None else status
+    finally:
+        shared.remove()
+
+
+def _watch(command: Command, shared: SharedState, invocation: Invocation) -> tuple[int, int, ProgramSignals]:
+    listener, relay = Listener() if CAN_HOLD else None, Relay(shared)
+    process = _start(command, shared, invocation, listener, relay)
+    signals = ProgramSignals(shared.progress, process.pid)
+    relay.start()
+    if terminal := relay.terminal:
+
+        def resize(*_: object) -> None:
+            terminal.copy_size()
+            with ignoring(ProcessLookupError):  # It may have asked for the size before we had copied it.
+                os.kill(process.pid, signal.SIGWINCH)
+
+        signal.signal(signal.SIGWINCH, resize)
+    # Only now, beside the program, so that it does not wait for these imports.
+    from ..watch.watcher import Watcher
+
+    watcher = Watcher(WatchOptions(with_locals=command.verbose), signals, listener)
+    try:
+        return process.pid, watcher.watch(process, shared), signals
+    finally:
+        signals.close()
+        watcher.close()
+        if listener:
+            listener.close()
+        relay.finish()
+
+
+def _start(
+    command: Command, shared: SharedState, invocation: Invocation, listener: Listener | None, relay: Relay
+) -> subprocess.Popen[bytes]:
+    python_path = os.environ.get("PYTHONPATH")
+    order = {
+        "python_path": python_path,
+        "package_parent": PACKAGE_PARENT,
+        "first_on_path": command.first_on_path,
+        "shared": shared.address,
+        "contact": listener and listener.contact,
+        "timeout": command.timeout,
+        # The arguments may be too long for one variable, and are there anyway.
+        "invocation": invocation._replace(targets=()),
+        "words": len(command.program),
+    }
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    return subprocess.Popen(
+        [sys.executable, *(flag for flag in flags if flag not in _ISOLATING_FLAGS), *command.program],
+        env={
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(filter(None, [_BOOT, python_path])),
+            "PYTEST_NATIVECRASH_RUN": json.dumps(order),
+        },
+        stdout=relay.stdout,
+        stderr=relay.stderr,
+        close_fds=False,
+    )
+
+
+def _may_have_died(shared: SharedState, returncode: int) -> bool:
+    if shared.observed:
+        return True
+    if returncode < 0:
+        return not any(-returncode == getattr(signal, name, None) for name in _ORDINARY_ENDS)
+    # Without Python's shutdown, it may be a sanitizer's or a handler's `_exit`.
+    return returncode > 0 and shared.progress.phase != Phase.EXIT
+
+
+def _as_in_a_shell(returncode: int) -> int:
+    return returncode if returncode >= 0 else 128 - returncode
