@@ -15,6 +15,7 @@ from .child.survived import Survived
 from .compat.adapters import adapters_of
 from .compat.check import check_private_api
 from .compat.hooks import Proceed, intercept
+from .compat.listeners import warn_of_unknown_names
 from .ipc.death import Death
 from .outcome.results import results_of
 from .settings import SETTINGS
@@ -73,6 +74,7 @@ class Dispatcher:
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         check_private_api(self._config)
         borrow_limits(self._config)
+        warn_of_unknown_names(self._config)
         self._has_isolated_tests = any(map(self._isolates, session.items))
         try:
             return (yield)

@@ -35,6 +35,7 @@ class Settings(NamedTuple):
     #: "warn", "fail" or "off".
     sanitizers: str
     show_locals: bool
+    no_replay: tuple[str, ...]
 
 
 SETTINGS = pytest.StashKey[Settings]()
@@ -105,6 +106,7 @@ _OPTIONS = (
         "warn",
         False,
     ),
+    _Option("native_crash_no_replay", "args", "plugins that do not hear the earlier tests after a crash", [], False),
 )
 _CHOICES = {
     "native_crash_gdb": GDB_MODES,
@@ -146,12 +148,17 @@ def resolve(config: pytest.Config, flags: argparse.Namespace) -> Settings:
         tool_timeout=value["tool_timeout"] or 60,
         exit_crash_fails=value["at_exit"] == "error",
         scope=value["scope"] or "function",
-        inherit=tuple(name for word in value["inherit"] for name in word.split(",") if name),
+        inherit=_names(value["inherit"]),
         restarts_by_fork=value["restart"] == "auto",
         restart_on=tuple(map(_pattern, value["restart_on"])),
         sanitizers=value["sanitizers"],
         show_locals=bool(getattr(flags, "showlocals", False)),
+        no_replay=_names(value["no_replay"]),
     )
+
+
+def _names(words: list[str]) -> tuple[str, ...]:
+    return tuple(name for word in words for name in word.split(",") if name)
 
 
 def _pattern(line: str) -> re.Pattern[str]:

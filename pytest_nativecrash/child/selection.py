@@ -9,7 +9,7 @@ import pytest
 from ..compat.adapters import adapters_of
 from ..compat.hooks import outermost
 from ..compat.options import override
-from ..compat.reporting import Mute
+from ..compat.reporting import Mute, printing_nothing
 from ..compat.startup import override_ini
 from ..ipc.child_spec import ChildSpec, Isolation
 from ..outcome.results import results_of
@@ -57,3 +57,9 @@ class Selection:
                 take_turns(recorder, item.session.items)
         finally:
             self._mute.turn(on=True)
+
+    @outermost
+    def pytest_sessionfinish(self) -> Generator[None]:
+        """pytest-sugar, for one, uses `print` for a part of its summary."""
+        with printing_nothing():
+            return (yield)

@@ -11,6 +11,7 @@ from typing import Any
 import pytest
 
 from .adapters.coverage import current_measurement
+from .adapters.teamcity import teamcity_reporter
 
 
 def _module(name: str, _: pytest.Config) -> Any:
@@ -40,7 +41,9 @@ def _captured_output(config: pytest.Config) -> Any:
 #: The distribution, how to find an object of it, and the attributes that we use. What is not there is not needed.
 _USED: tuple[tuple[str, Callable[[pytest.Config], Any], str], ...] = (
     ("pluggy", attrgetter("pluginmanager.hook.pytest_runtest_protocol"), "_hookexec"),
-    ("pytest", lambda config: config, "_inicache _parser.optparser._option_string_actions"),
+    ("pytest", lambda config: config, "_inicache"),
+    # pytest 8 makes this parser only once the conftests have added their options.
+    ("pytest", partial(_plugin, "session"), "config._parser.optparser._option_string_actions"),
     ("pytest", partial(_module, "_pytest.runner"), "pytest_runtest_protocol"),
     ("pytest", partial(_module, "_pytest.skipping"), "evaluate_skip_marks evaluate_xfail_marks xfailed_key"),
     ("pytest", partial(_module, "_pytest.junitxml"), "LogXML.node_reporter xml_key"),
@@ -57,6 +60,13 @@ _USED: tuple[tuple[str, Callable[[pytest.Config], Any], str], ...] = (
     ("pytest-timeout", partial(_module, "pytest_timeout"), "is_debugging timeout_sigalrm timeout_timer"),
     ("pytest-cov", partial(_plugin, "_cov"), "cov_controller options"),
     ("coverage", lambda _: current_measurement(), "_collector.flush_data _data._reset _data._start_using _data._pid"),
+    (
+        "allure-pytest",
+        partial(_plugin, "allure_listener"),
+        "_cache.pop allure_logger.close_test allure_logger.get_test",
+    ),
+    ("pytest-benchmark", lambda config: getattr(config, "_benchmarksession", None), "benchmarks disabled"),
+    ("teamcity-messages", teamcity_reporter, "teamcity.output"),
     ("syrupy", lambda config: getattr(config, "_syrupy", None), "_selected_items flush_snapshot_write_queue"),
 )
 

@@ -8,10 +8,13 @@ from typing import Any
 
 import pytest
 from _pytest import runner
+from pluggy import HookImpl
+
+from .wrappers import is_wrapper, through
 
 __tracebackhide__ = True
 
-Proceed = Callable[[], Any]
+Proceed = partial[Any]
 #: Gets the rest of the hook call and its arguments, and may skip it.
 Interceptor = Callable[[Proceed, dict[str, Any]], Any]
 
@@ -47,6 +50,20 @@ def _chained(interceptor: Interceptor, rest: Callable[..., Any]) -> Callable[...
     return call
 
 
+def implementations_of(proceed: Proceed) -> list[HookImpl]:
+    """In pluggy's order: the last is called first."""
+    return list(proceed.args[1])
+
+
+def proceed_with(proceed: Proceed, implementations: list[HookImpl]) -> Any:
+    name, _, arguments, first_result = proceed.args
+    return proceed.func(name, implementations, arguments, first_result)
+
+
+def module_of(implementation: HookImpl) -> str:
+    return getattr(implementation.function, "__module__", None) or ""
+
+
 def skip(*_: object) -> list[object]:
     """The interceptor that lets nothing through."""
     return []
@@ -55,7 +72,7 @@ def skip(*_: object) -> list[object]:
 def hook_without(config: pytest.Config, name: str, modules: tuple[str, ...]) -> Callable[..., Any]:
     """The hook, less the plugins that are or come from those modules."""
     implementations = getattr(config.hook, name).get_hookimpls()
-    left_out = [one.plugin for one in implementations if one.function.__module__ in modules]
+    left_out = [one.plugin for one in implementations if module_of(one) in modules]
     return config.pluginmanager.subset_hook_caller(name, left_out)
 
 
@@ -68,5 +85,6 @@ def run_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> None:
 
 
 def run_protocol_plainly(item: pytest.Item, nextitem: pytest.Item | None) -> None:
-    """pytest's own, with no reruns."""
-    runner.pytest_runtest_protocol(item, nextitem)
+    """pytest's own, with no reruns. Reporters open and close a test in their wrappers."""
+    wrappers = [*filter(is_wrapper, item.config.hook.pytest_runtest_protocol.get_hookimpls())]
+    through(wrappers, {"item": item, "nextitem": nextitem}, partial(runner.pytest_runtest_protocol, item, nextitem))

@@ -87,9 +87,27 @@ _BY_PLUGIN = {
     ),
     "pytest_jsonreport.plugin": Options(
         "json_report json_report_file json_report_omit json_report_summary json_report_indent json_report_verbosity",
-        selected={"json_report": False},
+        trial={"json_report": False},
     ),
-    "allure_pytest.plugin": Options("allure_report_dir clean_alluredir", selected={"allure_report_dir": None}),
+    # Each process writes the results of its own tests.
+    "allure_pytest.plugin": Options(
+        "allure_report_dir clean_alluredir",
+        continuing={"clean_alluredir": False},
+        worker={"clean_alluredir": False},
+        selected={"clean_alluredir": False},
+        trial={"allure_report_dir": None},
+    ),
+    "pytest_benchmark.plugin": Options(
+        "benchmark_json benchmark_save benchmark_autosave benchmark_save_data benchmark_compare "
+        "benchmark_compare_fail benchmark_histogram",
+        selected={
+            **dict.fromkeys(("benchmark_json", "benchmark_save", "benchmark_autosave", "benchmark_compare_fail")),
+            "benchmark_compare": [],
+            "benchmark_histogram": [],
+        },
+        trial={"benchmark_cprofile_dump": []},
+    ),
+    "teamcity.pytest_plugin": Options("teamcity no_teamcity swapdiff"),
 }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 from typing import Any
 
@@ -9,26 +10,44 @@ import pytest
 from _pytest._code import code
 
 from ..system.stdlib import time
-from .adapters.junit import junit_log
+from .adapters.teamcity import teamcity_reporter
+
+#: By a plugin's class, the attributes that hold the session's start: as seconds, or as pytest's `Instant`.
+_START_TIMES = {
+    ("_pytest.terminal", "TerminalReporter"): ("_session_start", "_sessionstarttime"),
+    ("_pytest.junitxml", "LogXML"): ("suite_start", "suite_start_time"),
+    ("pytest_jsonreport.plugin", "JSONReport"): ("_start_time",),
+    ("pytest_html.basereport", "BaseReport"): ("_suite_start_time",),
+}
 
 
-class Mute(io.StringIO):
-    """Keeps the terminal from repeating what an earlier process has printed, while it goes on counting columns."""
-
-    def __init__(self, config: pytest.Config) -> None:
-        super().__init__()
-        self._config = config
-        self._real: Any = None
-
-    def write(self, text: str) -> int:
+class _Sink(io.StringIO):
+    def write(self, text: str | bytes) -> int:
         return len(text)
 
+
+class Mute:
+    """Keeps reporters from repeating what another process has printed, while they go on counting tests and columns."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._outlets: list[tuple[object, str, object]] = []
+
     def turn(self, on: bool) -> None:
-        reporter = self._config.pluginmanager.get_plugin("terminalreporter")
-        if reporter and on and self._real is None:
-            self._real, reporter._tw._file = reporter._tw._file, self
-        elif reporter and not on and self._real is not None:
-            self._real, reporter._tw._file = None, self._real
+        if on and not self._outlets:
+            writer = getattr(self._config.pluginmanager.get_plugin("terminalreporter"), "_tw", None)
+            messages = getattr(teamcity_reporter(self._config), "teamcity", None)
+            for owner, name in ((writer, "_file"), (messages, "output")):
+                if owner:
+                    self._outlets.append((owner, name, getattr(owner, name)))
+                    setattr(owner, name, _Sink())
+        while self._outlets and not on:
+            setattr(*self._outlets.pop())
+
+
+def printing_nothing() -> contextlib.AbstractContextManager[object]:
+    """For reporters that use `print`. Only between tests, where capture does not swap the stream too."""
+    return contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8", "replace"))
 
 
 def write_line(config: pytest.Config, line: str) -> None:
@@ -37,24 +56,26 @@ def write_line(config: pytest.Config, line: str) -> None:
 
 
 def backdate_session(config: pytest.Config, started: float) -> None:
-    """Makes the terminal's and the XML's duration cover the children before this one."""
-    reporter = config.pluginmanager.get_plugin("terminalreporter")
-    for owner, instant, number in (
-        (reporter, "_session_start", "_sessionstarttime"),
-        (junit_log(config), "suite_start", "suite_start_time"),
-    ):
-        if hasattr(owner, instant):
-            object.__setattr__(getattr(owner, instant), "time", started)
-            object.__setattr__(getattr(owner, instant), "perf_count", time.perf_counter() - (time.time() - started))
-        elif owner:
-            setattr(owner, number, started)
+    """Makes the duration in each report of the run cover the children before this one."""
+    for plugin in config.pluginmanager.get_plugins():
+        for kind in type(plugin).__mro__:
+            for name in _START_TIMES.get((kind.__module__, kind.__name__), ()):
+                start = getattr(plugin, name, None)
+                if isinstance(start, float):
+                    setattr(plugin, name, started)
+                elif start is not None:
+                    object.__setattr__(start, "time", started)
+                    object.__setattr__(start, "perf_count", time.perf_counter() - (time.time() - started))
 
 
 def count_as_collected(config: pytest.Config) -> None:
     """Or the progress would pass 100%."""
-    session = getattr(config.pluginmanager.get_plugin("terminalreporter"), "_session", None)
+    reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
+    session = getattr(reporter, "_session", None)
     if session and session.testscollected:
         session.testscollected += 1
+    if getattr(reporter, "tests_count", 0):  # pytest-sugar's
+        reporter.tests_count += 1
 
 
 def forget_last_failed(config: pytest.Config, nodeid: str) -> None:

@@ -41,7 +41,7 @@ def pack_report(config: pytest.Config, report: pytest.TestReport | pytest.Collec
         )
     data = dict(config.hook.pytest_report_to_serializable(config=config, report=report))
     data.pop("node", None)  # xdist's live connection to a worker
-    return _packed(data)
+    return pack_value(data)
 
 
 def unpack_report(config: pytest.Config, packed: Any) -> Any:
@@ -49,7 +49,7 @@ def unpack_report(config: pytest.Config, packed: Any) -> Any:
         nodeid, location, keywords, when, duration, start, stop = packed
         keywords = dict.fromkeys(keywords.split("\0"), 1)
         return pytest.TestReport(nodeid, location, keywords, "passed", None, when, (), duration, start, stop)
-    data = _unpacked(packed)
+    data = unpack_value(packed)
     report = config.hook.pytest_report_from_serializable(config=config, data=data)
     if "_subtest.context" in data:  # pytest has taken the `repr` of each argument a second time.
         object.__setattr__(report.context, "kwargs", data["_subtest.context"]["kwargs"])
@@ -78,11 +78,11 @@ def field_of(packed: Any, name: str) -> Any:
 
 def pack_warning(warning: warnings.WarningMessage, nodeid: str, location: object) -> Any:
     details = warning.message, warning.category, warning.category.__name__, warning.filename, warning.lineno
-    return _packed(((*details, str(warning.message), warning.line), nodeid, location))
+    return pack_value(((*details, str(warning.message), warning.line), nodeid, location))
 
 
 def unpack_warning(packed: Any) -> dict[str, Any]:
-    (message, category, category_name, filename, lineno, text, line), nodeid, location = _unpacked(packed)
+    (message, category, category_name, filename, lineno, text, line), nodeid, location = unpack_value(packed)
     if not isinstance(category, type):
         category = type(category_name, (Warning,), {})
     if not isinstance(message, Warning) or str(message) != text:
@@ -91,15 +91,15 @@ def unpack_warning(packed: Any) -> dict[str, Any]:
     return {"warning_message": warning, "when": "runtest", "nodeid": nodeid, "location": location}
 
 
-def _packed(value: Any, depth: int = 0) -> Any:
+def pack_value(value: Any, depth: int = 0) -> Any:
     kind = type(value)
     if kind in _SCALARS:
         return value
     if depth < 32:  # A container may hold itself.
         if kind in (list, tuple):
-            return kind(_packed(member, depth + 1) for member in value)
+            return kind(pack_value(member, depth + 1) for member in value)
         if kind is dict and all(type(key) in _SCALARS for key in value):
-            return {key: _packed(member, depth + 1) for key, member in value.items()}
+            return {key: pack_value(member, depth + 1) for key, member in value.items()}
     pickled, text = None, object.__repr__(value)
     with ignoring(Exception):
         pickled = pickle.dumps(value)
@@ -108,12 +108,12 @@ def _packed(value: Any, depth: int = 0) -> Any:
     return _Foreign(pickled, text)
 
 
-def _unpacked(value: Any) -> Any:
+def unpack_value(value: Any) -> Any:
     kind = type(value)
     if kind in (list, tuple):
-        return kind(map(_unpacked, value))
+        return kind(map(unpack_value, value))
     if kind is dict:
-        return {key: _unpacked(member) for key, member in value.items()}
+        return {key: unpack_value(member) for key, member in value.items()}
     if kind is not _Foreign:
         return value
     with ignoring(Exception):

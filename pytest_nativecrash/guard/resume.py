@@ -11,6 +11,7 @@ from ..child.continuation import Continuation
 from ..child.recorder import Recorder
 from ..compat.adapters import adapters_of
 from ..compat.hooks import Proceed, intercept, outermost
+from ..compat.listeners import heard_already, note_heard_collections
 from ..compat.options import override
 from ..compat.reporting import Mute, backdate_session, write_line
 from ..compat.serialize import unpack_report
@@ -57,6 +58,7 @@ class Resumption:
         self._has_taken_over = False
         self._due: Death | None = None
         config.pluginmanager.register(Continuation(config, history.basetemp, history.pinned_options, takes_over=True))
+        note_heard_collections(config, history.collect_reports)
         if self._spec.stop_reason:
             override(config, "alone")
             intercept(config, {"pytest_collection": self._collect_nothing, "pytest_runtestloop": self._run_nothing})
@@ -149,7 +151,7 @@ class Resumption:
         collecting = gc.isenabled()
         gc.disable()  # Everything made here stays alive, so collections would be wasted.
         try:
-            with self._recorder.paused():
+            with self._recorder.paused(), heard_already(self._config):
                 replay(self._config, results, remaining.by_id)
         finally:
             if collecting:

@@ -52,6 +52,7 @@ class SharedState:
     def is_paused(self) -> bool:
         """An isolated child waits for its next turn."""
         return bool(self.progress.pauses > self.oversight.turns)
+
     def _page(self) -> mmap.mmap:
         if sys.platform == "win32":  # A mapped file cannot be removed there, so its folder would stay.
             name = f"{os.path.basename(self.folder)}-{self.address.keeper}"

@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
+import copy
+import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import pytest
+from pluggy import HookImpl
 
+from ..compat.adapters import adapters_of
 from ..compat.fixtures import evaluate_xfail, tear_down_for
-from ..compat.hooks import Proceed, intercept, run_protocol, run_protocol_plainly
+from ..compat.hooks import (
+    Proceed,
+    implementations_of,
+    intercept,
+    module_of,
+    proceed_with,
+    run_protocol,
+    run_protocol_plainly,
+)
+from ..compat.listeners import heard_already
 from ..compat.serialize import phase_of, unpack_report
+from ..compat.wrappers import PLUGIN_ERRORS, is_wrapper, through
 from ..ipc.death import Death
-from ..model import NativeCrash
-from ..report.headline import headline
-from ..system.debug_log import ignoring, log
+from ..model import Crash, NativeCrash
+from ..system.debug_log import ignoring
+from .exception import exception_for
 from .failure import attach
 
 __tracebackhide__ = True
 
 _PHASES = ("setup", "call", "teardown")
+_INSTALLED = re.compile(r"[\\/](?:site|dist)-packages[\\/]")
 
 
 class AnotherAttempt(pytest.exit.Exception):  # type: ignore[misc,name-defined]
@@ -84,10 +99,15 @@ class Reenactment:
                 self._before_real_attempt(self._attempts)
         if self._is_real:
             return proceed()
-        if self._death is None or self._is_unseen:
+        death = self._death
+        if death is None or self._is_unseen:
             if phase == "call":
                 raise NativeCrash("an earlier attempt failed")
             return []
+        wrappers = [one for one in _phase_wrappers(proceed) if not _may_have_crashed(one, death.crash)]
+        return through(wrappers, arguments, partial(self._stand_in, phase, death.crash, arguments))
+
+    def _stand_in(self, phase: str, crash: Crash, arguments: dict[str, Any]) -> list[object]:
         try:
             if phase == "setup":
                 with ignoring(Exception, pytest.fail.Exception):
@@ -96,34 +116,59 @@ class Reenactment:
                 # This process may hold fixtures of the tests before.
                 tear_down_for(self._item, arguments["nextitem"])
         finally:
-            if phase == self._death.crash.phase and not self._expected:
-                raise NativeCrash(headline(self._death.crash), self._death.crash)
+            if phase == crash.phase and not self._expected:
+                raise exception_for(crash)
         return []
 
     def _make_report(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
         if self._is_real:
             return proceed()
-        call = arguments["call"]
-        try:
-            report = proceed()
-        except Exception as error:  # A plugin has looked for a fixture, and none was set up.
-            log(f"a plugin could not make the report of a crash: {error!r}")
-            report = pytest.TestReport.from_item_and_call(self._item, call)
-        death = self._death
-        if death is None or self._is_unseen:
+        call, death = arguments["call"], None if self._is_unseen else self._death
+        fatal = death if death and call.when == death.crash.phase else None
+        if fatal:
+            call.duration, call.start = fatal.duration, call.stop - fatal.duration
+        wrappers = [*filter(is_wrapper, implementations_of(proceed))]
+        # xfail decides what the crash means. Then it joins the report, and only then do the others look.
+        xfail = [one for one in wrappers if module_of(one) == "_pytest.skipping"]
+
+        def with_crash() -> pytest.TestReport:
+            report: pytest.TestReport = through(xfail, arguments, partial(self._bare_report, proceed, call))
+            if fatal:
+                attach(self._item.config, report, fatal.crashes, fatal)
+                for adapter in adapters_of(self._item.config):
+                    adapter.after_crash_report(report)
             return report
-        if call.when == death.crash.phase:
-            report.duration, report.start = death.duration, report.stop - death.duration
-            attach(self._item.config, report, death.crashes, death)
-        elif call.when in self._made:
+
+        report = through([one for one in wrappers if one not in xfail], arguments, with_crash)
+        if death and not fatal and call.when in self._made:
             return unpack_report(self._item.config, self._made[call.when])
         return report
 
-    def _log_start(self, proceed: Proceed, _: object) -> Any:
+    def _bare_report(self, proceed: Proceed, call: pytest.CallInfo[None]) -> pytest.TestReport:
+        plain = [one for one in implementations_of(proceed) if not is_wrapper(one)]
+        with ignoring(*PLUGIN_ERRORS):  # A plugin may look for a fixture, and none was set up.
+            if made := proceed_with(proceed, [one for one in plain if module_of(one) != "_pytest.runner"]):
+                return cast(pytest.TestReport, made)
+        if not (call.excinfo and isinstance(call.excinfo.value, NativeCrash) and call.excinfo.value.crash):
+            return pytest.TestReport.from_item_and_call(self._item, call)
+        # pytest would parse the source of each frame as Python, for a text that the crash's own replaces.
+        without_error = copy.copy(call)
+        without_error.excinfo = None
+        report = pytest.TestReport.from_item_and_call(self._item, without_error)
+        report.outcome = "failed"
+        return report
+
+    def _log_start(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
         # This comes before the setup that counts the attempt.
-        starts_real_attempt = self._attempt >= self._attempts
-        starts_last = self._death and self._attempt == self._attempts - 1 and "setup" not in self._death.logged
-        return proceed() if self._logs_start and (starts_real_attempt or starts_last) else []
+        if not self._logs_start:
+            return []
+        if self._attempt >= self._attempts:
+            return proceed()
+        if self._death and self._attempt == self._attempts - 1 and "setup" not in self._death.logged:
+            # The dead process has said it, and left no report from which the replay would have.
+            with heard_already(self._item.config) as tell:
+                return tell(proceed, arguments)
+        return []
 
     def _log_report(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
         if self._is_real:
@@ -136,19 +181,35 @@ class Reenactment:
         return [] if was_not_run else proceed()
 
 
+def _phase_wrappers(proceed: Proceed) -> list[HookImpl]:
+    """Not ours, which would note that the test is running."""
+    wrappers = filter(is_wrapper, implementations_of(proceed))
+    return [one for one in wrappers if not module_of(one).startswith("pytest_nativecrash.")]
+
+
+def _may_have_crashed(wrapper: HookImpl, crash: Crash) -> bool:
+    """It would then end this process too. With no stack to tell by, that is any of the project's own."""
+    code = getattr(wrapper.function, "__code__", None)
+    if code is None:
+        return False
+    frames = [frame for thread in crash.threads for frame in thread.frames if frame.language == "python"]
+    if not frames:
+        return not _INSTALLED.search(code.co_filename)
+    # A plugin that crashes around one phase is likely to do the same around the next.
+    in_hooks = (frame for frame in frames if (frame.function or "").startswith(("pytest_runtest_", code.co_name)))
+    return any(code.co_filename.endswith(frame.file) for frame in in_hooks if frame.file)
+
+
 def fail_in_setup(item: pytest.Item, nextitem: pytest.Item | None, message: str) -> None:
     """Reports an error for a test that must not be run in this process."""
 
-    def refuse(*_: object) -> None:
-        pytest.fail(message, pytrace=False)
+    def set_up(proceed: Proceed, arguments: dict[str, Any]) -> None:
+        through(_phase_wrappers(proceed), arguments, partial(pytest.fail, message, pytrace=False))
 
-    restore = intercept(
-        item.config,
-        {
-            "pytest_runtest_setup": refuse,
-            "pytest_runtest_teardown": lambda *_: tear_down_for(item, nextitem),
-        },
-    )
+    def tear_down(proceed: Proceed, arguments: dict[str, Any]) -> None:
+        through(_phase_wrappers(proceed), arguments, partial(tear_down_for, item, nextitem))
+
+    restore = intercept(item.config, {"pytest_runtest_setup": set_up, "pytest_runtest_teardown": tear_down})
     try:
         run_protocol_plainly(item, nextitem)
     finally:

@@ -4,13 +4,26 @@ from __future__ import annotations
 
 import pytest
 
+from .allure import Allure
 from .base import Adapter
+from .benchmark import Benchmark
 from .coverage import Coverage
+from .json_report import JsonReport
 from .junit import JunitProperties
 from .subtests import Subtests
 from .syrupy import Syrupy
+from .teamcity import TeamCity
 
-_KINDS: tuple[type[Adapter], ...] = (Coverage, Syrupy, JunitProperties, Subtests)
+_KINDS: tuple[type[Adapter], ...] = (
+    Coverage,
+    Syrupy,
+    JunitProperties,
+    Subtests,
+    Allure,
+    Benchmark,
+    JsonReport,
+    TeamCity,
+)
 _ADAPTERS = pytest.StashKey[list[Adapter]]()
 
 

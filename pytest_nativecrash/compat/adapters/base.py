@@ -25,6 +25,9 @@ class Adapter:
     def ran_elsewhere(self, nodeids: Iterable[str]) -> None:
         """These tests belong to the run, and this process has not run them."""
 
+    def after_crash_report(self, report: pytest.TestReport) -> None:
+        """In the process that has made the report of a dead test, before it is logged."""
+
     def before_fork(self) -> None:
         """In the parent."""
 
