@@ -10,7 +10,13 @@ from hypothesis import strategies as st
 
 from .support import GUARD, ISOLATE
 
-MODES = {"guard": (GUARD,), "isolate": (ISOLATE,), "xdist": (GUARD, "-p", "xdist", "-n2")}
+MODES = {
+    "guard": (GUARD,),
+    "fresh": (GUARD, "-o", "native_crash_restart=fresh"),
+    "isolate": (ISOLATE,),
+    "module": ("--native-crash-scope=module",),
+    "xdist": (GUARD, "-p", "xdist", "-n2"),
+}
 BODIES = ("pass", "pytest.fail('wrong', pytrace=False)", "pytest.skip()", "pytest.xfail()", "logging.warning('noted')")
 FIXTURES = ("tmp_path", "shared", "folder", "broken", "capfd", "fs", "frozen", "no_write", "no_pickle", "no_open")
 DEATHS = ("null_pointer()", "aborts()", "exits(0)", "exits_at_once()")

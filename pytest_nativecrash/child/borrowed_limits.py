@@ -67,7 +67,7 @@ class _PytestTimeout:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         recorder = recorder_of(self._config)
         if recorder and recorder.timeout and (marked := timeouts.marked_seconds(item)) is not None:
-            if not (recorder.spec.isolation and recorder.spec.isolation.timeout):
+            if not recorder.has_own_limit:
                 recorder.set_limit(0)
             self._untimed_limit = max(marked, recorder.timeout) if marked > 0 else 0
             self._start_untimed()

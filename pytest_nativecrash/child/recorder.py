@@ -40,6 +40,8 @@ class Recorder:
         self.timeout = 0 if spec.role == "trial" and spec.isolation is None else config.stash[SETTINGS].timeout
         self._unlogged: dict[str, pytest.TestReport] = {}
         self.item: pytest.Item | None = None
+        #: That test's marker has a timeout.
+        self.has_own_limit = False
         self._paused = False
         self.follow(spec, shared)
         Recorder.is_running = True
@@ -100,7 +102,7 @@ class Recorder:
             self._log_copy.close()
             self._log_copy = None
         self.handlers.begin_test()
-        self.item = item
+        self.item, self.has_own_limit = item, bool(limit)
         self.note(journal.Resumed() if resumed else journal.Began(item.nodeid, runs_here))
         self.progress.begin_test(item.nodeid, Stage.REENACTING if resumed else Stage.WORKING)
         self.progress.delegated = not runs_here

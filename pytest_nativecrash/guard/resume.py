@@ -33,6 +33,7 @@ from ..outcome.stand_ins import (
 from ..settings import SETTINGS
 from ..system.stdlib import gc
 from .matching import Remaining, put_in_order
+from .reseeding import Reseeder
 
 if TYPE_CHECKING:
     from .fork_server.offer import Offer
@@ -49,7 +50,7 @@ class Resumption:
         events, self._journal_read = read_events(recorder.shared)
         self._history = history = History(events)
         self._is_cancelled = recorder.shared.oversight.winds_up
-        self._mute = Mute(config)
+        self._mute, self._reseeder = Mute(config), Reseeder()
         self._remaining: Remaining | None = None
         #: How many of the begun tests have been struck from those.
         self._struck = 0
@@ -66,7 +67,6 @@ class Resumption:
             from .fork_server.offer import Offer  # Linux only
 
             self._offer = Offer(config, recorder, history, self._spec.server_socket)
-            config.pluginmanager.register(self._offer)
 
     def is_done(self, item: pytest.Item) -> bool:
         """A fork server walks through pytest's loop too, so that each worker starts at its own first test."""
@@ -168,6 +168,7 @@ class Resumption:
         config, history = self._config, self._history
         remaining = self._remaining or self._catch_up(session)
         self._mute.turn(on=False)
+        self._reseeder.reseed_unless_seeded()
         self._note_imports()
         if self._spec.stop_reason:
             self._report_collection()

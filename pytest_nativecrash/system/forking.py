@@ -18,12 +18,12 @@ _libc = ctypes.CDLL(None) if CAN_HOLD else None
 _is_ours = False
 
 
-def fork(keep_seed: bool = True) -> Forked | None:
+def fork() -> Forked | None:
     """None in the child."""
     global _is_ours
     flush_streams()
     # Python reseeds in a forked child, which would undo the user's own seed.
-    random = sys.modules.get("random") if keep_seed else None
+    random = sys.modules.get("random")
     random_state = random and random._inst.getstate()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # of threads; `fork_hazard` looks for those that matter

@@ -13,7 +13,6 @@ from ...system import procfs
 from ...system.forking import fork, fork_hazard
 from ...system.stdlib import fcntl, os, signal, time
 from ...system.threads import own_threads
-from .fingerprint import RANDOM_STATE
 
 _MEMORY_DEVICES = 1  # the major number of /dev/null and /dev/urandom
 _THREAD_EXIT_SECONDS = 0.05
@@ -30,7 +29,7 @@ class Doubts:
         """`earlier` and `now` are the fingerprints of two imports."""
         if earlier is None:
             return "the suite has been imported only once"
-        if changed := [name for name, value in now.items() if earlier.get(name) != value and name != RANDOM_STATE]:
+        if changed := [name for name, value in now.items() if earlier.get(name) != value]:
             return f"{changed[0]} is different in each process"
         return self._file() or self._memory() or _children() or _timer() or _threads()
 

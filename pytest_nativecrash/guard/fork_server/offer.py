@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
-
 import pytest
 
 from ...child.recorder import Recorder
-from ...compat.hooks import outermost
 from ...ipc.journal import Doubted, Fingerprinted
 from ...outcome.history import History
 from ...system.debug_log import log
 from ...system.stdlib import os
 from .doubts import Doubts
-from .fingerprint import RANDOM_STATE, fingerprint
+from .fingerprint import Fingerprinter
 from .server import ForkServer
 
 
@@ -22,13 +19,9 @@ class Offer:
         self._config, self._recorder, self._history, self._connection = config, recorder, history, connection
         self._doubts = Doubts(config, recorder.shared.folder)
         self._fingerprint: dict[str, int] = {}
+        config.pluginmanager.register(Fingerprinter(config, self._fingerprint.update))
         #: Why it is no server, unless an earlier child has said so already.
         self.news: str | None = None
-
-    @outermost
-    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        self._fingerprint = fingerprint(session)
-        return (yield)
 
     def take(self) -> ForkServer | None:
         """Just before the first test."""
@@ -38,8 +31,7 @@ class Offer:
         except Exception as error:
             doubt = f"looking at the process failed: {error!r}"
         if earlier and not doubt:
-            is_seeded = earlier.get(RANDOM_STATE) == now.get(RANDOM_STATE)
-            return ForkServer(self._config, self._recorder, self._connection, keep_seed=is_seeded)
+            return ForkServer(self._config, self._recorder, self._connection)
         os.close(self._connection)
         log(f"no fork server: {doubt}")
         if earlier is None:

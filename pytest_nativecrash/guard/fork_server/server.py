@@ -14,8 +14,8 @@ from .link import GO_ON, WORKER_ENDED
 
 
 class ForkServer:
-    def __init__(self, config: pytest.Config, recorder: Recorder, connection: int, keep_seed: bool) -> None:
-        self._config, self._recorder, self._connection, self._keep_seed = config, recorder, connection, keep_seed
+    def __init__(self, config: pytest.Config, recorder: Recorder, connection: int) -> None:
+        self._config, self._recorder, self._connection = config, recorder, connection
 
     def fork_worker(self) -> bool:
         """True in the worker, a whole pytest that reports for itself. False here, once the guard wants another."""
@@ -25,7 +25,7 @@ class ForkServer:
         # These are meant for the worker.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, interrupt_signal()))
         try:
-            worker = fork(self._keep_seed)
+            worker = fork()
             if worker is None:
                 os.close(self._connection)
                 recorder.follow(recorder.spec, recorder.shared, join=True)

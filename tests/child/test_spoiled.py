@@ -1,0 +1,83 @@
+"""After an error that spoils its process, the next test gets a new one."""
+
+import pytest
+
+from ..support import GUARD, ISOLATE
+
+MODES = {
+    "guard": (GUARD,),
+    "fresh": (GUARD, "-o", "native_crash_restart=fresh"),
+    "xdist": (GUARD, "-p", "xdist", "-n1"),
+    "shared child": ("--native-crash-scope=module",),
+    "isolate": (ISOLATE,),
+}
+SUITE = """
+    import pytest
+    STATE = []
+    @pytest.fixture(scope="session", autouse=True)
+    def device():
+        yield
+        open("closed", "a").write("x")
+    def use():
+        if STATE: raise RuntimeError({error!r})
+    def test_spoils(): STATE.append(1); use()
+    def test_2(): use()
+    def test_spoils_again(): STATE.append(1); use()
+    def test_4(): use()
+"""
+ASSERT = "CUDA error: device-side assert triggered"
+REPLACED = ["failure", "passed"] * 2
+
+
+@pytest.mark.parametrize("flags", MODES.values(), ids=MODES)
+def test_next_test_starts_clean(project, flags):
+    run = project.write(SUITE.format(error=ASSERT)).run(*flags)
+    assert (run.status, [outcome for _, outcome in sorted(run.outcomes.items())]) == (
+        1,
+        ["passed"] * 2 + ["failure"] * 2,
+    )
+    assert "The next test gets a new process" in run.failure("test_spoils").text
+
+
+def test_fixtures_of_a_spoiled_process_are_torn_down(project):
+    project.write(SUITE.format(error=ASSERT)).run(GUARD)
+    assert project.read("closed") == "xxx"
+
+
+@pytest.mark.parametrize(
+    ("error", "is_sticky"),
+    [
+        ("cudaErrorIllegalAddress: an illegal memory access was encountered", True),
+        ("[700] Call to cuMemcpyDtoH results in CUDA_ERROR_ILLEGAL_ADDRESS", True),
+        ("CUDA_ERROR_LAUNCH_FAILED", True),
+        ("CUDA out of memory. Tried to allocate 2 GiB", False),
+        ("CUDA error: invalid device ordinal", False),
+        ("misaligned address in the header", False),
+    ],
+)
+def test_which_errors_are_built_in(project, error, is_sticky):
+    run = project.write(SUITE.format(error=error)).run(GUARD)
+    assert list(run.outcomes.values()) == (REPLACED if is_sticky else ["failure"] * 4)
+
+
+def test_patterns_of_the_ini_file(project):
+    project.write("[pytest]\nnative_crash_restart_on =\n  out of tokens\n  context \\d+ is lost", "pytest.ini")
+    run = project.write(SUITE.format(error="context 7 is lost")).run(GUARD)
+    assert list(run.outcomes.values()) == REPLACED
+
+
+def test_bad_pattern_is_a_usage_error(project):
+    run = project.run(GUARD, "-o", "native_crash_restart_on=context (")
+    assert run.status == 4
+    assert "native_crash_restart_on: 'context (' is not a regular expression" in run.output
+
+
+def test_exitfirst_ends_the_run_as_usual(project):
+    run = project.write(SUITE.format(error=ASSERT)).run(GUARD, "-x")
+    assert (run.status, run.outcomes) == (1, {"test_spoils": "failure"})
+
+
+def test_nothing_is_replaced_without_the_guard(project):
+    run = project.write(SUITE.format(error=ASSERT)).run()
+    assert list(run.outcomes.values()) == ["failure"] * 4
+    assert "new process" not in run.output
