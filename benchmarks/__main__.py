@@ -10,25 +10,41 @@ from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-from . import latency, ratios, scale
+from . import latency, programs, ratios, scale
 from .ratios import compare
-from .suites import ATTACH, FORKED, GUARD, ISOLATE, PEER_ISOLATE, PEER_ISOLATED, PLAIN, UNUSED, XDIST, Suite
+from .suites import (
+    ATTACH,
+    FORKED,
+    FRESH,
+    GUARD,
+    ISOLATE,
+    MODULES,
+    PEER_ISOLATE,
+    PEER_ISOLATED,
+    PLAIN,
+    UNUSED,
+    XDIST,
+    Suite,
+)
 
 Benchmark = Callable[[Path], Iterator[str]]
 
 RATIOS: dict[str, Benchmark] = {
     "overhead": lambda at: compare("2,000 empty tests", Suite(at, 2000), PLAIN, [UNUSED, GUARD, ATTACH, XDIST], 21),
     "isolation": lambda at: compare("500 tests, each isolated", Suite(at, 500), FORKED, [ISOLATE, PEER_ISOLATE], 7),
+    "modules": lambda at: compare("500 tests in 10 modules", Suite(at, 500, in_a_file=50), PLAIN, [MODULES], 21),
     "interpreters": lambda at: compare("20 tests, each isolated", Suite(at, 20), PEER_ISOLATED, [ISOLATE], 3),
-    "crashes": lambda at: compare("20 crashes in 40 tests", Suite(at, 40, 20), XDIST, [GUARD, ISOLATE], 7),
+    "crashes": lambda at: compare("20 crashes in 40 tests", Suite(at, 40, 20), XDIST, [GUARD, FRESH, ISOLATE], 7),
     "restarts": lambda at: compare(
         "20 crashes in 5,000 tests, 2 s conftest", Suite(at, 5000, 20, "import time\ntime.sleep(2)"), XDIST, [GUARD], 3
     ),
     "latency": lambda at: latency.fault_to_record(at, 5),
+    "run": lambda at: programs.empty_script(at, 21),
 }
 GROWTH: dict[str, Benchmark] = {
     "scale-tenth": lambda at: scale.crashes(at, 2000),
     "scale": lambda at: scale.crashes(at, 20_000),
+    "tree": programs.stuck_tree,
     "output": scale.output,
     "explain": lambda at: scale.explain(at, 100),
     "explain-tenfold": lambda at: scale.explain(at, 1000),

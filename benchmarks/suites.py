@@ -13,7 +13,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-_TESTS_IN_A_FILE = 100
+_NOT_SET_BY_USERS = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ PLAIN = Tool("plain pytest")
 UNUSED = Tool("installed, unused", "nativecrash")
 GUARD = Tool("`--native-crash`", "nativecrash", ("--native-crash",))
 ISOLATE = Tool("`--native-crash-isolate`", "nativecrash", ("--native-crash-isolate",))
+MODULES = Tool("`--native-crash-scope=module`", "nativecrash", ("--native-crash-scope=module",))
+FRESH = Tool("the same, restarting `fresh`", "nativecrash", ("--native-crash", "-o", "native_crash_restart=fresh"))
 ATTACH = Tool("`--native-crash-gdb=attach`", "nativecrash", ("--native-crash-gdb=attach",))
 XDIST = Tool("`xdist -n1`", "xdist", ("-n1", "--max-worker-restart=1000"))
 FORKED = Tool("pytest-forked", "pytest_forked", ("--forked",))
@@ -38,7 +40,7 @@ PEER_ISOLATED = Tool("pytest-isolated", "isolated", ("--isolated",))
 class Suite:
     """Empty tests, of which `crashes` evenly spread ones read a null pointer in a C++ library."""
 
-    def __init__(self, folder: Path, tests: int, crashes: int = 0, conftest: str = "") -> None:
+    def __init__(self, folder: Path, tests: int, crashes: int = 0, conftest: str = "", in_a_file: int = 100) -> None:
         self.folder, self._expected = folder, {"passed": tests - crashes, "failed": crashes}
         folder.mkdir()
         (folder / "pytest.ini").write_text("[pytest]\n")
@@ -49,8 +51,8 @@ class Suite:
             subprocess.run(["g++", "-g", "-O1", "-shared", "-fPIC", source, "-o", folder / "faults.so"], check=True)
             header = "import ctypes\nlib = ctypes.CDLL('./faults.so')\n"
         crashing = {(2 * number + 1) * tests // (2 * crashes) for number in range(crashes)}
-        for first in range(0, tests, _TESTS_IN_A_FILE):
-            numbers = range(first, min(first + _TESTS_IN_A_FILE, tests))
+        for first in range(0, tests, in_a_file):
+            numbers = range(first, min(first + in_a_file, tests))
             bodies = (f"def test_{n}(): {'lib.null_pointer()' if n in crashing else 'pass'}\n" for n in numbers)
             (folder / f"test_{first:05}.py").write_text(header + "".join(bodies))
 
@@ -81,4 +83,4 @@ def pytest_command(tool: Tool, *flags: str) -> Sequence[str]:
 
 
 def environment() -> Mapping[str, str]:
-    return {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    return {name: value for name, value in os.environ.items() if name not in _NOT_SET_BY_USERS}

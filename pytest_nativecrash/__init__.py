@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pytest
 
-    from .model import Advice, Crash, Experiment, Frame, NativeCrash, Thread
+    from .model import Advice, Crash, Environment, Experiment, Frame, NativeCrash, Thread
 
-__all__ = ["Advice", "Crash", "Experiment", "Frame", "NativeCrash", "Thread"]
+__all__ = ["Advice", "Crash", "Environment", "Experiment", "Frame", "NativeCrash", "Thread"]
 
 
 def __getattr__(name: str) -> object:

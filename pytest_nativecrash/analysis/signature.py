@@ -12,6 +12,8 @@ from .names import base_name, frame_label
 from .roles import Role, role_of
 
 _DEPTH = 3
+#: As in `python -m module`.
+_COMMAND_WORDS = 3
 _PATH = re.compile(r"(?:[\w.~-]*/)+")
 # All access violations have this message, so it tells no two of them apart.
 _BARE_STATUS = re.compile(r"[\w+ ]+ \(0x[0-9A-F]{8}\)")
@@ -51,6 +53,8 @@ def _context(kind: str, evidence: Evidence) -> list[str]:
             return [f"{base_name(frame.file or '')}:{frame.function}"]
     if message:
         return [generalised(message)]
+    if evidence.command:  # With no stack, only this tells one program's deaths from another's.
+        return [generalised(" ".join(evidence.command[:_COMMAND_WORDS]))]
     if evidence.signal:
         return [evidence.signal]
     return [] if evidence.exit_status is None else [f"status {evidence.exit_status}"]
