@@ -6,7 +6,8 @@ import pytest
 
 from .settings import SETTINGS, junit_path
 from .system import CAN_HOLD
-from .system.stdlib import open, os, shutil
+from .system.files import why_not_writable
+from .system.stdlib import os, shutil
 
 
 def check_settings(config: pytest.Config) -> None:
@@ -35,12 +36,5 @@ def check_settings(config: pytest.Config) -> None:
 
 
 def _check_writable(option: str, path: str) -> None:
-    existed = os.path.lexists(path)
-    try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        if not existed or os.path.isfile(path) or os.path.isdir(path):  # Opening a pipe would end its reader.
-            open(path, "ab").close()
-        if not existed:
-            os.remove(path)
-    except OSError as error:
-        raise pytest.UsageError(f"{option}: cannot write to {error.filename or path}: {error.strerror}") from None
+    if reason := why_not_writable(path):
+        raise pytest.UsageError(f"{option}: {reason}")

@@ -29,6 +29,7 @@ if CAN_HOLD:
 
 _PLATFORM = None if CAN_HOLD else {"win32": "windows", "darwin": "macos"}.get(sys.platform, "portable")
 _FLUSH_FAILED = 120  # Python's own exit status when it cannot flush at shutdown
+_ABORTED = 3  # how the C runtime of Windows ends a process after SIGABRT
 _SILENT_KINDS = (
     "segfault",
     "stack-overflow",
@@ -99,6 +100,8 @@ def _evidence(
     own_start = max([progress.others_output, *(other.stderr_size for other in of_subprocesses)])
     try:
         lines, dump = printed_lines(shared, observation, own_start), dump_of(shared, observation)
+        if _was_handled(dump, evidence):
+            dump = []
         if any(_is_of_another(trace, observation.phase) for trace in list(read_traces(lines))[-1:]):
             lines = []
         printed = list(read_traces(lines + dump))
@@ -111,6 +114,12 @@ def _evidence(
         return with_last_words(evidence, last_errors(shared, observation, own_start))
     except Exception as error:  # A fault of ours must not cost the crash.
         return replace(evidence, notes=(*evidence.notes, f"Reading the process's output failed: {error!r}"))
+
+
+def _was_handled(dump: list[str], evidence: Evidence) -> bool:
+    """On Windows faulthandler writes of every exception. One that is not handled becomes the exit status."""
+    is_exception = dump[0].startswith("Windows fatal exception")
+    return is_exception and all(trace.message != evidence.message for trace in read_traces(dump))
 
 
 def _is_of_another(trace: Evidence, phase: Phase) -> bool:
@@ -144,6 +153,8 @@ def _as_seen(evidence: Evidence, returncode: int, shared: SharedState) -> Eviden
         return replace(evidence, kind="exit", signal=None)
     if sys.platform == "win32" and (death := windows_death(returncode)):
         return replace(evidence, kind=death.kind, signal=death.signal, message=death.message)
+    if sys.platform == "win32" and returncode == _ABORTED and b"error: Aborted" in shared.tail("faulthandler", 1 << 20):
+        return replace(evidence, signal="SIGABRT")
     if returncode >= 0:
         return replace(evidence, exit_status=returncode)
     if evidence.signal or evidence.kind:  # We ended it, so this is not its own signal.

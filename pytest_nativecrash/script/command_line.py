@@ -6,7 +6,8 @@ import argparse
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
-from ..system.stdlib import open, os
+from ..system.files import why_not_writable
+from ..system.stdlib import os
 
 _TAKE_A_VALUE = ("--timeout", "--json")
 
@@ -46,13 +47,8 @@ def parse(words: Sequence[str]) -> Command:
         parser.error("give a SCRIPT, or -m MODULE")
     if not program[0].startswith("-") and not os.path.exists(program[0]):
         parser.error(f"cannot open {program[0]!r}: no such file")
-    if options.json is not None:
-        try:
-            os.makedirs(os.path.dirname(os.path.abspath(options.json)), exist_ok=True)
-            if not os.path.exists(options.json) or os.path.isfile(options.json) or os.path.isdir(options.json):
-                open(options.json, "ab").close()  # Opening a pipe would end its reader.
-        except OSError as error:
-            parser.error(f"--json: cannot write to {options.json!r}: {error.strerror}")
+    if options.json is not None and (reason := why_not_writable(options.json)):
+        parser.error(f"--json: {reason}")
     return Command(tuple(program), options.timeout, options.json, bool(options.verbose))
 
 

@@ -14,7 +14,11 @@ PARK_MARKER = 49
 
 _PR_SET_PDEATHSIG = 1
 
-libc = ctypes.CDLL(None)
+IS_ARM = os.uname().machine == "aarch64"
+#: The system call.
+FUTEX = 98 if IS_ARM else 202
+
+libc = ctypes.CDLL(None, use_errno=True)
 
 
 def die_with_parent() -> None:

@@ -7,11 +7,10 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from .debug_log import ignoring
-from .linux import PARK_MARKER, PARKED_SIGNALS
+from .linux import FUTEX, PARK_MARKER, PARKED_SIGNALS
 from .stdlib import open, os, signal, time
 
 _FORKED_WITHOUT_EXEC = 0x40
-_FUTEX = "98" if os.uname().machine == "aarch64" else "202"
 _PRIVATE_WAITS = (128, 137)  # FUTEX_WAIT_PRIVATE, FUTEX_WAIT_BITSET_PRIVATE
 
 
@@ -108,7 +107,7 @@ def endless_wait(pid: int) -> tuple[str, ...] | None:
     marks = []
     for tid in thread_ids(pid):
         call = read(f"/proc/{tid}/syscall").split()
-        if len(call) < 5 or call[0] != _FUTEX or int(call[2], 16) & 0xFF not in _PRIVATE_WAITS or call[4] != "0x0":
+        if len(call) < 5 or call[0] != str(FUTEX) or int(call[2], 16) & 0xFF not in _PRIVATE_WAITS or call[4] != "0x0":
             return None
         marks.append(status_field(tid, "voluntary_ctxt_switches"))
     return tuple(marks) or None

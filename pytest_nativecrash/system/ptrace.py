@@ -1,15 +1,17 @@
-"""The few requests of ptrace that following a program needs. Linux only."""
+"""The few requests of ptrace that we need. Linux only."""
 
 from __future__ import annotations
 
 import struct
 from typing import NamedTuple
 
+from . import procfs
 from .linux import libc
 from .stdlib import ctypes, os
 
 _CONTINUE, _DETACH = 7, 17
-_GET_EVENT_MESSAGE, _GET_SIGNAL_INFO = 0x4201, 0x4202
+_GET_EVENT_MESSAGE, _GET_SIGNAL_INFO, _GET_REGISTERS = 0x4201, 0x4202, 0x4204
+_GENERAL_REGISTERS = 1
 _SEIZE, _INTERRUPT, _LISTEN = 0x4206, 0x4207, 0x4208
 _FOLLOW_FORK_VFORK_CLONE = 0b1110
 _ANY_THREAD = 0x40000000  # __WALL
@@ -27,6 +29,10 @@ class Stop(NamedTuple):
     #: 0 when that signal is about to be delivered.
     event: int
 
+    @property
+    def pending_signal(self) -> int:
+        return 0 if self.event else self.signal
+
 
 class Origin(NamedTuple):
     """Of the signal that is about to be delivered."""
@@ -36,8 +42,14 @@ class Origin(NamedTuple):
     fault_address: int | None
 
 
-def seize(pid: int) -> bool:
-    return _request(_SEIZE, pid, _FOLLOW_FORK_VFORK_CLONE)
+def seize(tid: int, with_offspring: bool = False) -> bool:
+    """False when the thread has gone. Raises PermissionError if it may not be traced."""
+    if _request(_SEIZE, tid, _FOLLOW_FORK_VFORK_CLONE if with_offspring else 0):
+        return True
+    code = ctypes.get_errno()
+    if procfs.state(tid) in ("Z", ""):
+        return False
+    raise OSError(code, os.strerror(code))
 
 
 def resume(tid: int, signal: int = 0) -> None:
@@ -80,6 +92,13 @@ def origin(tid: int) -> Origin:
     return Origin(None, value if code < _SENT_BY_KERNEL else None)
 
 
-def _request(request: int, tid: int, data: int) -> bool:
+def registers(tid: int) -> list[int]:
+    """In the kernel's order. Empty when the thread has gone."""
+    words = (ctypes.c_uint64 * 34)()
+    where = (ctypes.c_uint64 * 2)(ctypes.addressof(words), ctypes.sizeof(words))
+    return list(words) if _request(_GET_REGISTERS, tid, ctypes.addressof(where), _GENERAL_REGISTERS) else []
+
+
+def _request(request: int, tid: int, data: int, address: int = 0) -> bool:
     """False when the thread has gone, or may not be traced."""
-    return bool(libc.ptrace(request, tid, None, ctypes.c_void_p(data)) == 0)
+    return bool(libc.ptrace(request, tid, ctypes.c_void_p(address), ctypes.c_void_p(data)) == 0)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..system import procfs
+from ..system.linux import IS_ARM
 from .stacks import RawFrame
 from .symbols import AddressSpace
 
@@ -50,10 +50,7 @@ def context_at(tid: int, sp: int | None, frames: list[RawFrame], index: int, spa
     if sp is None:
         return None
     stack = procfs.read_memory(tid, sp, _HANDLER_STACK)
-    if os.uname().machine == "aarch64":
-        contexts = _aarch64_contexts(stack)
-    else:
-        contexts = _x86_64_contexts(tid, stack, frames[index].address)
+    contexts = _aarch64_contexts(stack) if IS_ARM else _x86_64_contexts(tid, stack, frames[index].address)
     interrupted = frames[index + 1].address if index + 1 < len(frames) else None
     for context in contexts:
         # An unwinder gives up at a jump to nowhere, so there is then no next frame to compare with.

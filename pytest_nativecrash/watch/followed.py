@@ -46,8 +46,9 @@ class Followed:
             deadline = time.monotonic() + _PATIENCE
             while procfs.state(pid) not in ("T", "Z", "") and time.monotonic() < deadline:
                 time.sleep(0.0005)
-            if ptrace.seize(pid):
-                self._threads[pid] = pid
+            with ignoring(OSError):
+                if ptrace.seize(pid, with_offspring=True):
+                    self._threads[pid] = pid
         finally:
             procfs.send(pid, signal.SIGCONT)
 
@@ -63,7 +64,7 @@ class Followed:
                 if stop.event == ptrace.EVENT_STOP and stop.signal in _STOPPING:
                     ptrace.stay_stopped(tid)
                 else:
-                    ptrace.resume(tid, 0 if stop.event else stop.signal)
+                    ptrace.resume(tid, stop.pending_signal)
         return None
 
     def release(self, pid: int | None = None) -> None:
@@ -72,7 +73,7 @@ class Followed:
         while threads := [tid for tid, process in self._threads.items() if pid in (None, process)]:
             for tid in threads:
                 if stop := self._next_stop(tid):
-                    self._detach(tid, 0 if stop.event else stop.signal)
+                    self._detach(tid, stop.pending_signal)
                 else:
                     ptrace.interrupt(tid)
             if time.monotonic() > deadline:  # in a system call that nothing interrupts

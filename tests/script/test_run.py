@@ -82,7 +82,7 @@ def test_process_that_is_left_running_can_still_write(project):
         ([], "give a SCRIPT"),
         (["-m"], "give a SCRIPT"),
         (["--timeout", "soon", "faults.py"], "'soon' is not a number"),
-        (["--json", ".", "faults.py"], "cannot write to '.'"),
+        (["--json", ".", "faults.py"], "cannot write to .: Is a directory"),
         (["--jsn=x", "faults.py"], "--jsn"),
     ],
 )

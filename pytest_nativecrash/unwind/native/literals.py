@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import struct
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from collections.abc import Iterator
 from ...evidence import Quote
 from ...model import Frame
 from ...system import procfs
+from ...system.linux import IS_ARM
 from ..symbols import AddressSpace
 
 _CODE_BYTES = 160
@@ -31,7 +31,7 @@ _STANDARD_ERROR = 0xFBAD, 2
 def quotes_before(pid: int, return_address: int, frame: Frame, space: AddressSpace) -> Iterator[Quote]:
     size = min(_CODE_BYTES, space.bytes_into_function(return_address) or _CODE_BYTES)
     code = procfs.read_memory(pid, return_address - size, size)
-    decode = _arm if os.uname().machine == "aarch64" else _x86
+    decode = _arm if IS_ARM else _x86
     is_argument = True
     for address in reversed(list(decode(pid, code, return_address - size, space))):
         if address == _CALL:

@@ -3,31 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import errno
-import os
-import struct
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...system import procfs
+from ...system import procfs, ptrace
+from ...system.linux import IS_ARM
 from ..stacks import SystemCall
 
-IS_ARM = os.uname().machine == "aarch64"
 #: DWARF's number for the stack pointer.
 STACK_POINTER = 31 if IS_ARM else 7
 
-_DETACH, _GET_REGISTERS, _SEIZE, _INTERRUPT = 17, 0x4204, 0x4206, 0x4207
-_GENERAL_REGISTERS = 1
-_ANY_THREAD = 0x40000000  # __WALL
 _STOP_SECONDS = 1
 # What a system call gives when a stop breaks into its sleep: EINTR, or one of the kernel's codes for "restart".
 _BROKEN_SLEEP = tuple(2**64 - code for code in (errno.EINTR, 512, 513, 514, 516))
 _ARM_SYSTEM_CALL = bytes.fromhex("010000d4")
-
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class Registers(NamedTuple):
@@ -44,9 +35,9 @@ def traced(threads: list[int]) -> Iterator[list[int]]:
     pending_signals: dict[int, int] = {}
     try:
         for tid in threads:
-            if procfs.state(tid) not in ("D", "Z", "") and _ptrace(_SEIZE, tid):
+            if procfs.state(tid) not in ("D", "Z", "") and ptrace.seize(tid):
                 seized.append(tid)
-                _ptrace(_INTERRUPT, tid)
+                ptrace.interrupt(tid)
         deadline = time.monotonic() + _STOP_SECONDS
         for tid in seized:
             if (number := _wait_for_stop(tid, deadline)) is not None:
@@ -54,14 +45,12 @@ def traced(threads: list[int]) -> Iterator[list[int]]:
         yield list(pending_signals)
     finally:
         for tid in seized:
-            _ptrace(_DETACH, tid, data=pending_signals.get(tid, 0))
+            ptrace.detach(tid, pending_signals.get(tid, 0))
 
 
 def sleeping_call(tid: int) -> SystemCall | None:
     """The system call in which a held thread slept. None if it was running."""
-    words = (ctypes.c_uint64 * 34)()
-    where = struct.pack("QQ", ctypes.addressof(words), ctypes.sizeof(words))
-    if not _ptrace(_GET_REGISTERS, tid, _GENERAL_REGISTERS, ctypes.create_string_buffer(where)):
+    if not (words := ptrace.registers(tid)):
         return None
     if not IS_ARM:
         number, result = words[15], words[10]
@@ -83,20 +72,8 @@ def registers_in_kernel(tid: int) -> Registers | None:
 
 def _wait_for_stop(tid: int, deadline: float) -> int | None:
     """The signal that the thread was about to get, 0 if there is none, and None if it did not stop."""
-    while True:
-        found, status = os.waitpid(tid, os.WNOHANG | _ANY_THREAD)
-        if found and os.WIFSTOPPED(status):
-            return 0 if status >> 16 else os.WSTOPSIG(status)
-        if found or time.monotonic() > deadline:
-            return None
-        time.sleep(0.0002)
-
-
-def _ptrace(request: int, tid: int, address: int = 0, data: object = 0) -> bool:
-    """False when the thread is gone."""
-    if _libc.ptrace(request, tid, address, data) == 0:
-        return True
-    code = ctypes.get_errno()
-    if code == errno.ESRCH or procfs.state(tid) in ("Z", ""):
-        return False
-    raise OSError(code, os.strerror(code))
+    with contextlib.suppress(ChildProcessError):  # It has ended.
+        while not (stop := ptrace.next_stop(tid)) and time.monotonic() < deadline:
+            time.sleep(0.0002)
+        return stop.pending_signal if stop else None
+    return None

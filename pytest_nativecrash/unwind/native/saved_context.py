@@ -7,8 +7,9 @@ import struct
 from typing import NamedTuple
 
 from ...system import procfs
+from ...system.linux import IS_ARM
 from ..signal_frames import trampoline_addresses
-from .registers import IS_ARM, STACK_POINTER, Registers
+from .registers import STACK_POINTER, Registers
 
 # x86-64: the trampoline's address, then ucontext_t with its flags, no link, the signal stack, 18 registers, and
 # the code segment of every 64-bit program.

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Sequence
 
 from ...analysis.names import base_name
 from ...analysis.waits import Wait, wait_in
 from ...model import Frame
 from ...system import procfs
+from ...system.linux import FUTEX, IS_ARM
 from ..stacks import SystemCall
 
-_IS_ARM = os.uname().machine == "aarch64"
-_FUTEX = 98 if _IS_ARM else 202
 _PRIVATE = 0x80
 #: Where glibc keeps the id of a mutex's owner, from the word that is waited on.
 _OWNER = 8
@@ -29,13 +27,13 @@ def state_and_call(tid: int, calls: dict[int, SystemCall | None]) -> tuple[str |
     if procfs.state(tid) == "D":
         return "waiting", None
     # On AArch64 the kernel forgets the call of a thread that it stops.
-    return "running" if number == "-1" and not _IS_ARM else None, None
+    return "running" if number == "-1" and not IS_ARM else None, None
 
 
 def awaited_thread(
     tid: int, call: SystemCall, frames: Sequence[Frame], threads: Collection[int], gil_holders: Sequence[int]
 ) -> int | None:
-    if call.number != _FUTEX or not frames:
+    if call.number != FUTEX or not frames:
         return None
     address, operation, expected, time_limit = call.arguments
     wait = wait_in(frames)

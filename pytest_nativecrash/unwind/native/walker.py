@@ -9,9 +9,10 @@ from ctypes import byref
 from typing import Any
 
 from ...system import procfs
+from ...system.linux import IS_ARM
 from ..dwarf import libdw
 from ..symbols import AddressSpace
-from .registers import IS_ARM, STACK_POINTER, Registers
+from .registers import STACK_POINTER, Registers
 
 #: An 8 MiB stack of the smallest frames. It ends a walk that a damaged stack leads in a circle.
 _MOST_FRAMES = 1 << 19
