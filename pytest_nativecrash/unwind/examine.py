@@ -75,7 +75,7 @@ def examine(request: Request) -> Examination:
     frames, context = native.get(crashed, [])[fault.depth :], fault.context
     jumped_nowhere = context is not None and not space.code_at(context.program_counter)
     if context and jumped_nowhere and request.native is None:
-        frames = _call_to_nowhere(pid, context, space)
+        frames = _call_to_nowhere(context, space)
 
     python = stacks.python.stacks
     threads = []
@@ -190,9 +190,9 @@ def _was_sent(frames: list[Frame]) -> bool:
     return any(re.search("kill|raise", frame.function or "") and role_of(frame) is Role.RUNTIME for frame in frames[:3])
 
 
-def _call_to_nowhere(pid: int, context: Context, space: AddressSpace) -> list[RawFrame]:
-    """The call has just pushed its return address, and nothing has run since."""
-    caller = int.from_bytes(procfs.read_memory(pid, context.stack_pointer, 8), "little")
+def _call_to_nowhere(context: Context, space: AddressSpace) -> list[RawFrame]:
+    """Nothing has run since the call, so its return address is still where the call has left it."""
+    caller = context.return_address
     addresses = [context.program_counter, *([caller] if space.code_at(caller - 1) else [])]
     return [RawFrame(address, Frame()) for address in addresses]
 
