@@ -38,6 +38,12 @@ def _captured_output(config: pytest.Config) -> Any:
     return manager._global_capturing.out if manager and manager._method == "fd" and manager._global_capturing else None
 
 
+def _each_scheduler(config: pytest.Config) -> Any:
+    if _plugin("dsession", config) and config.option.dist == "each":
+        return sys.modules["xdist.scheduler"].EachScheduling(config)
+    return None
+
+
 #: The distribution, how to find an object of it, and the attributes that we use. What is not there is not needed.
 _USED: tuple[tuple[str, Callable[[pytest.Config], Any], str], ...] = (
     ("pluggy", attrgetter("pluginmanager.hook.pytest_runtest_protocol"), "_hookexec"),
@@ -48,7 +54,7 @@ _USED: tuple[tuple[str, Callable[[pytest.Config], Any], str], ...] = (
     ("pytest", partial(_module, "_pytest.skipping"), "evaluate_skip_marks evaluate_xfail_marks xfailed_key"),
     ("pytest", partial(_module, "_pytest.junitxml"), "LogXML.node_reporter xml_key"),
     ("pytest", partial(_module, "_pytest._code.code"), "ReprEntryNative ReprExceptionInfo ReprFileLocation"),
-    ("pytest", partial(_plugin, "session"), "_setupstate.stack _setupstate.teardown_exact _fixturemanager"),
+    ("pytest", _test_function, "session._setupstate.stack session._setupstate.teardown_exact session._fixturemanager"),
     ("pytest", _test_function, "_fixtureinfo.name2fixturedefs _request _initrequest _report_sections"),
     ("pytest", _fixture, "_finalizers cached_result"),
     ("pytest", partial(_plugin, "capturemanager"), "_method _global_capturing item_capture"),
@@ -57,6 +63,7 @@ _USED: tuple[tuple[str, Callable[[pytest.Config], Any], str], ...] = (
     ("pytest", partial(_plugin, "terminalreporter"), "_tw._file"),
     ("pytest", lambda config: getattr(config, "_tmp_path_factory", None), "_basetemp"),
     ("pytest-xdist", partial(_plugin, "dsession"), "_max_worker_restart handle_crashitem queue worker_testreport"),
+    ("pytest-xdist", _each_scheduler, "_started _removed2pending"),
     ("pytest-timeout", partial(_module, "pytest_timeout"), "is_debugging timeout_sigalrm timeout_timer"),
     ("pytest-cov", partial(_plugin, "_cov"), "cov_controller options"),
     ("coverage", lambda _: current_measurement(), "_collector.flush_data _data._reset _data._start_using _data._pid"),

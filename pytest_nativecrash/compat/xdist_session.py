@@ -41,6 +41,18 @@ class XdistSession:
             if with_running_test:
                 pending.insert(0, pending[0])
 
+    def hold_back(self, node: Any) -> None:
+        """The `each` scheduler would start a replacement that is still collecting, as soon as another one is done."""
+        if self.scheduler.collection_is_completed:
+            self.scheduler._started.append(node)
+
+    def give_own_share(self, node: Any) -> None:
+        """To a replacement that has collected. The scheduler picks the first dead worker of an equal spec."""
+        shares = self.scheduler._removed2pending
+        if own := {dead: share for dead, share in shares.items() if dead.gateway.spec is node.gateway.spec}:
+            self.scheduler._removed2pending = {**own, **shares}
+            self.scheduler._started[:] = [other for other in self.scheduler._started if other is not node]
+
     def take_running_test(self, node: Any) -> str | None:
         scheduler = self.scheduler
         for unit in getattr(scheduler, "assigned_work", {}).get(node, {}).values():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..analysis.blame import culprit_of
+from ..analysis.blame import culprit_of, is_users
 from ..analysis.leaks import is_extensions, is_leak
 from ..analysis.mistakes import rivals
 from ..analysis.roles import Role, role_of
@@ -30,9 +30,7 @@ def thread_lines(crash: Crash, root: str | None, most: int | None) -> Iterator[L
     others = [thread for thread in crash.threads if not thread.crashed and thread.frames]
     involved = [thread for thread in _involved(crash, crashed) if thread.frames and not thread.crashed]
     rest = [thread for thread in others if all(thread is not shown for shown in involved)]
-    # With no wait to follow, the other side of a hang may be in any thread.
-    shows_all = most is None or (crash.kind in STUCK_KINDS and not deadlock(crash.threads))
-    groups = _alike([*involved, *rest] if shows_all else involved)
+    groups = _alike([*involved, *(rest if most is None else _also_shown(crash, rest))])
     if most is not None:
         groups = groups[: max(_STACKS_SHOWN, len(deadlock(crash.threads)))]
         most = most if crash.kind in STUCK_KINDS else min(most, _SIDE_FRAMES)
@@ -55,6 +53,15 @@ def _involved(crash: Crash, crashed: Thread | None) -> list[Thread]:
         return rivals(crash.threads, crash.culprit)
     chain = chain_from(crashed, crash.threads) if crashed else []
     return chain + [thread for thread in deadlock(crash.threads) if all(thread is not seen for seen in chain)]
+
+
+def _also_shown(crash: Crash, rest: list[Thread]) -> list[Thread]:
+    """With no circle of waits, the other side of a hang may be in any thread. The user's own are always of interest."""
+    if crash.kind not in STUCK_KINDS:
+        return []
+    if not deadlock(crash.threads):
+        return rest
+    return [thread for thread in rest if any(is_users(frame, crash.nodeid) for frame in thread.frames)]
 
 
 def _alike(threads: Sequence[Thread]) -> list[list[Thread]]:

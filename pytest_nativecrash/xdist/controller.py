@@ -60,7 +60,14 @@ class Controller:
             }
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
+    def pytest_testnodeready(self, node: Any) -> None:
+        if self._config.option.dist == "each":
+            self._xdist.hold_back(node)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, node: Any, ids: list[str]) -> None:
+        if self._config.option.dist == "each":
+            self._xdist.give_own_share(node)
         if not self._collected:
             self._collected = len(ids)
             self._recorder.note(Planned(list(ids)))

@@ -32,7 +32,7 @@ def with_tests(project, on_import, check, name="test_it.py"):
         from faults import lib
         {on_import if name == "test_it.py" else "import helper"}
         @pytest.mark.parametrize("n", range(8))
-        def test_it(n): assert {check} if n % 2 else lib.aborts()
+        def test_it(n{", pid" if "metafunc" in on_import else ""}): assert {check} if n % 2 else lib.aborts()
     """)
     return project if name == "test_it.py" else project.write(on_import, name)
 
@@ -77,6 +77,11 @@ DOUBTS = {
     "file": ("data = open('pytest.ini', 'rb', 0)", "data.read(1) == b'['", "pytest.ini is open"),
     "socket": ("import socket, builtins; builtins.ends = socket.socketpair()", "ends", "socket:"),
     "pid": ("import os; pid = os.getpid()", "pid == os.getpid()", "test_it.pid is different"),
+    "parameter": (
+        "import os; pytest_generate_tests = lambda metafunc: metafunc.parametrize('pid', [os.getpid()], ids='a')",
+        "pid == os.getpid()",
+        "a parameter of a test is different",
+    ),
     "variable": ("import os; os.environ['RUN'] = str(os.getpid())", "os.environ['RUN'] == str(os.getpid())", "RUN"),
     "folder": (
         "import os, pathlib, tempfile; folder = pathlib.Path(tempfile.mkdtemp(dir='.'))",

@@ -46,6 +46,7 @@ def test_user_is_told_while_the_pool_still_waits(project):
     assert [(crash.process, crash.kind) for crash in run.crashes] == [
         ("test", "timeout"),
         ("subprocess", "check-failed"),
+        ("subprocess", "timeout"),  # the worker that the pool has started in its place
     ]
     assert "alpha <= 255" in run.failure("test_it").text
 

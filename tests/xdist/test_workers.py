@@ -27,6 +27,18 @@ def test_xdist_each(project):
     assert (run.totals, len(run.crashes)) == ({"failed": 4, "passed": 4}, 4)
 
 
+def test_xdist_each_with_a_replacement_that_is_slow_to_collect(project):
+    run = project.write("""
+        import os, time, pytest
+        from faults import lib
+        worker = os.environ["PYTEST_XDIST_WORKER"]
+        time.sleep(2 if worker == "gw2" else 0)
+        @pytest.mark.parametrize("n", range(3))
+        def test_it(n): worker == f"gw{n}" != "gw2" and lib.aborts()
+    """).run(GUARD, *XDIST, "--dist=each")
+    assert run.totals == {"failed": 2, "passed": 4}
+
+
 def test_xdist_restart_cap_of_the_user_holds_and_the_crash_is_reported(project):
     project.write("from faults import lib\ndef test_it(): lib.aborts()\ndef test_next(): pass")
     run = project.run(GUARD, "-p", "xdist", "-n1", "--max-worker-restart=0")

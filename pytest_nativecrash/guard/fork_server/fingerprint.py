@@ -41,6 +41,9 @@ class Fingerprinter:
             for name, value in list(vars(module).items()):
                 if type(value) not in _OPAQUE and not str(name).startswith(("__", "@")):
                     values[f"{home}.{name}"] = _hash(value, home, _DEPTH)
+        values["the set of test ids"] = sum(hash(item.nodeid) for item in session.items)
+        parameters = (item.callspec.params for item in session.items if hasattr(item, "callspec"))
+        values["a parameter of a test"] = sum(_hash(of_test, "", _DEPTH) for of_test in parameters)
         self._on_taken(values)
         return (yield)
 
