@@ -63,6 +63,7 @@ _USED: tuple[tuple[str, Callable[[pytest.Config], Any], str], ...] = (
     ("pytest", partial(_plugin, "terminalreporter"), "_tw._file"),
     ("pytest", lambda config: getattr(config, "_tmp_path_factory", None), "_basetemp"),
     ("pytest-xdist", partial(_plugin, "dsession"), "_max_worker_restart handle_crashitem queue worker_testreport"),
+    ("pytest-xdist", partial(_plugin, "dsession"), "worker_collectionfinish"),
     ("pytest-xdist", _each_scheduler, "_started _removed2pending"),
     ("pytest-timeout", partial(_module, "pytest_timeout"), "is_debugging timeout_sigalrm timeout_timer"),
     ("pytest-cov", partial(_plugin, "_cov"), "cov_controller options"),

@@ -16,6 +16,13 @@ class XdistSession:
         """`on_crashitem` is called in place of xdist's own report of a dead worker's test, whose phase is "???"."""
         self._session = cast(Any, config.pluginmanager.get_plugin("dsession"))
         self._session.handle_crashitem = on_crashitem
+        self._finish_collection = self._session.worker_collectionfinish
+        self._session.worker_collectionfinish = self._finish_collection_if_scheduled
+
+    def _finish_collection_if_scheduled(self, node: Any, **arguments: Any) -> None:
+        """A worker that starts as the run winds down is sent away. xdist forgets that if a death revives the run."""
+        if node in self.scheduler.nodes:
+            self._finish_collection(node, **arguments)
 
     @property
     def scheduler(self) -> Any:

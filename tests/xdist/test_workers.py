@@ -17,6 +17,32 @@ def test_xdist_outlives_its_restart_cap(project, dist):
     assert [blamed(crash) for crash in run.crashes] == ["paint::unsupported_depth"] * 6
 
 
+def test_replacement_that_starts_as_the_run_winds_down(project):
+    """It is sent away, and is still collecting when the last test's crash revives the run."""
+    project.write(
+        """
+        import os, pathlib, time
+        def wait_for(name):
+            while not os.path.exists(name): time.sleep(0.02)
+        def pytest_testnodeready(node): pathlib.Path(node.gateway.id + " ready").touch()
+        def pytest_testnodedown(): pathlib.Path("down").touch()
+        if os.environ.get("PYTEST_XDIST_WORKER") == "gw2": wait_for("last begun")
+    """,
+        "conftest.py",
+    )
+    run = project.write("""
+        import os, pathlib, time
+        from conftest import wait_for
+        from faults import lib
+        worker = os.environ["PYTEST_XDIST_WORKER"]
+        if worker == "gw2": wait_for("gw4 ready")
+        def test_1(): lib.aborts()
+        def test_2(): wait_for("down"); lib.aborts()
+        def test_3(): pathlib.Path("last begun").touch(); wait_for("gw2 ready"); lib.aborts()
+    """).run(GUARD, *XDIST)
+    assert (run.status, run.totals) == (1, {"failed": 3})
+
+
 def test_xdist_each(project):
     run = project.write("""
         import pytest
