@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import pytest
 
+from .child.additions.hooks import Additions
+from .child.additions.spoiled import retire
 from .child.borrowed_limits import borrow_limits
 from .child.recorder import Recorder, recorder_of
-from .child.sanitizers import SanitizerReports
-from .child.spoiled import Spoilers, retire
-from .child.survived import Survived
 from .compat.adapters import adapters_of
 from .compat.check import check_private_api
 from .compat.hooks import Proceed, intercept
@@ -55,9 +54,7 @@ class Dispatcher:
         debug_log.writers.append(trace := config.trace.get("nativecrash"))
         config.add_cleanup(lambda: debug_log.writers.remove(trace))
         results_of(config)
-        config.pluginmanager.register(SanitizerReports(config))
-        config.pluginmanager.register(Survived(config))
-        config.pluginmanager.register(Spoilers(config))
+        config.pluginmanager.register(Additions(config))
         config.pluginmanager.register(self)
         intercept(config, {"pytest_runtest_protocol": self._protocol})
 
@@ -113,7 +110,7 @@ class Dispatcher:
         if self._has_isolated_tests and self._isolator is None:
             from .isolate.parent import Isolator
 
-            self._isolator = Isolator(self._config, self._isolates)
+            self._isolator = Isolator(item.session, self._isolates)
         death = self._past.take_death(item) if self._past else None
         isolated = self._isolator is not None and self._isolates(item)
         if self._isolator and not isolated:

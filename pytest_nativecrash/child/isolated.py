@@ -18,6 +18,7 @@ from ..ipc.child_spec import ChildSpec, Isolation, Turn
 from ..ipc.journal import StopAsked
 from ..ipc.shared_state import SharedState
 from ..ipc.status import Stage
+from ..outcome.refusal import fail_in_setup
 from ..system.debug_log import ignoring
 from ..system.forking import flush_streams
 from ..system.stdlib import atexit, open, os, time
@@ -111,8 +112,8 @@ def _next_turn(recorder: Recorder) -> Turn | None:
         if os.getppid() != parent:
             return None
         time.sleep(min((time.monotonic() - began) / 8, _LONGEST_NAP))
-    turn: Turn | None = shared.turns.read("next")
-    return turn
+    turns: list[Turn | None] = shared.turns.take()
+    return turns[-1] if turns else None
 
 
 def run_here(
@@ -126,8 +127,6 @@ def run_here(
     try:
         with limited(isolation) as refusal:
             if refusal:
-                from ..outcome.report_crash import fail_in_setup
-
                 fail_in_setup(item, nextitem, f"@pytest.mark.isolate: {refusal}")
             elif attempts_done:
                 from ..outcome.report_crash import Reenactment

@@ -50,7 +50,7 @@ class Launcher:
     def import_ahead(self) -> None:
         """All that a crash needs. Under a fake file system, an import gets fake modules and is undone afterwards."""
         watching = (".watch.watcher", ".watch.on_crash") if CAN_HOLD else (".watch.watcher",)
-        for name in (*watching, *self._options.needed_next):
+        for name in (*watching, ".outcome.stand_ins", *self._options.needed_next):
             importlib.import_module(name, _PACKAGE)
 
     def spec(self, role: Any, **fields: Any) -> ChildSpec:

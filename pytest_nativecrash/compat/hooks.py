@@ -64,6 +64,12 @@ def module_of(implementation: HookImpl) -> str:
     return getattr(implementation.function, "__module__", None) or ""
 
 
+def wrappers_of_others(proceed: Proceed) -> list[HookImpl]:
+    """Not ours, which would note that the test is running."""
+    wrappers = filter(is_wrapper, implementations_of(proceed))
+    return [one for one in wrappers if not module_of(one).startswith("pytest_nativecrash.")]
+
+
 def skip(*_: object) -> list[object]:
     """The interceptor that lets nothing through."""
     return []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
-from ..ipc.mailbox import Notices
+from ..ipc.notices import Notices
 from ..model import Crash
 from ..system.stdlib import os, time
 

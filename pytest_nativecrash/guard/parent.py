@@ -22,7 +22,7 @@ def guard(config: pytest.Config, args: list[str]) -> ChildSpec | None:
     """Returns in each forked child, with its spec. The parent of forked children never returns."""
     forks = _should_fork(config)
     cancellation = Cancellation()
-    launcher = Launcher(config, cancellation, None, warm_up=True)
+    launcher = Launcher(config, cancellation, None)
     supervisor = Supervisor(config, launcher, cancellation)
     owns_process = not forks or started_from_console()
     spec: ChildSpec | None = launcher.spec("guard", owns_process=owns_process, run_folder=launcher.shared.folder)

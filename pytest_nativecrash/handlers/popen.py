@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import stat
 import sys
-import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -17,6 +16,7 @@ from ..ipc.shared_state import SharedState
 from ..ipc.status import Progress
 from ..system.debug_log import ignoring
 from ..system.stdlib import open, os, signal, subprocess
+from ..system.threads import callers
 
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGTRAP", "SIGSYS", "SIGXCPU")
 _FAULT_NAMES = {number.value: number.name for number in signal.Signals if number.name in _FAULTS}
@@ -111,8 +111,7 @@ def _call_after(owner: Any, name: str, note: Callable[[Any, Any], None]) -> None
 
 
 def _is_called_by_subprocess() -> bool:
-    callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return any(frame.f_code.co_name == "run" and frame.f_globals.get("__name__") == "subprocess" for frame in callers)
+    return any(frame.f_code.co_name == "run" and frame.f_globals.get("__name__") == "subprocess" for frame in callers())
 
 
 def _printed(process: Any, start: _Start) -> bytes | None:
@@ -137,7 +136,7 @@ def _read_from(descriptor: int, offset: int) -> bytes:
 def _communicated(process: Any) -> bytes:
     """`communicate` has read the pipes to their end by the time that it waits for the process."""
     stream = "stderr" if process.stderr else "stdout"
-    for frame, _ in traceback.walk_stack(sys._getframe()):
+    for frame in callers():
         if frame.f_code.co_name in ("communicate", "_communicate") and frame.f_locals.get("self") is process:
             read = frame.f_locals.get(stream) or b""
             if isinstance(read, str):

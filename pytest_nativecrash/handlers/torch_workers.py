@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import importlib
-import traceback
 from typing import Any
 
 from ..system.stdlib import faulthandler
+from ..system.threads import callers
 
 
 def is_starting_worker() -> bool:
-    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-    return "torch.utils.data.dataloader" in callers
+    return any(frame.f_globals.get("__name__") == "torch.utils.data.dataloader" for frame in callers())
 
 
 def stay_on_top(descriptor: int) -> None:

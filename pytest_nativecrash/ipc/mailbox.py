@@ -1,8 +1,7 @@
-"""The two ways in which the processes of a run leave records for each other: in a row, and under a key."""
+"""Records that one process of a run leaves for another, in a row."""
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from io import BytesIO
 from typing import Any
@@ -46,6 +45,12 @@ class Mailbox:
                 end = stream.tell()
         return records, start + end
 
+    def take(self) -> list[Any]:
+        """For its only reader, while the writer waits."""
+        records, _ = self.read()
+        self.cut()
+        return records
+
     def size(self) -> int:
         path = self._path()
         return os.stat(path).st_size if os.path.exists(path) else 0
@@ -67,51 +72,3 @@ class Mailbox:
 
     def __bool__(self) -> bool:
         return bool(self._unsaved or self.size())
-
-
-class Notices:
-    """A folder of records that any process of the run can look up."""
-
-    def __init__(self, run_folder: str, name: str) -> None:
-        self._folder = os.path.join(run_folder, name)
-
-    def post(self, key: str, record: object) -> None:
-        os.replace(self._draft(record), self._path(key))
-
-    def claim(self, key: str, record: object) -> bool:
-        """Posts it unless another process has posted under that key."""
-        draft = self._draft(record)
-        try:
-            os.link(draft, self._path(key))
-        except FileExistsError:
-            return False
-        finally:
-            os.remove(draft)
-        return True
-
-    def read(self, key: str) -> Any:
-        return self._load(self._path(key))
-
-    def read_all(self) -> list[Any]:
-        names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
-        return [self._load(os.path.join(self._folder, name)) for name in names if not name.startswith("draft")]
-
-    def remove(self, key: str) -> None:
-        os.remove(self._path(key))
-
-    def _draft(self, record: object) -> str:
-        os.makedirs(self._folder, exist_ok=True)
-        path = os.path.join(self._folder, f"draft{os.getpid()}")
-        with open(path, "wb") as file:
-            pickle.dump(record, file)
-        return path
-
-    def _load(self, path: str) -> Any:
-        try:
-            with open(path, "rb") as file:
-                return pickle.load(file)
-        except FileNotFoundError:
-            return None
-
-    def _path(self, key: str) -> str:
-        return os.path.join(self._folder, hashlib.sha256(key.encode(errors="replace")).hexdigest())

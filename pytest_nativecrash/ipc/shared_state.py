@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from ..system.descriptor import Descriptor
 from ..system.stdlib import ctypes, mmap, open, os, shutil, tempfile
-from .mailbox import Mailbox, Notices
+from .mailbox import Mailbox
 from .status import Oversight, Progress, Status
 
 _OUTPUT_FILES = ("stdout", "stderr", "log", "faulthandler")
-_KEPT_OPEN = ("status", "journal", "stdout", "stderr", "observed", "inbox")
+_KEPT_OPEN = ("status", "journal", "stdout", "stderr", "observed", "inbox", "turns")
 
 
 class Address(NamedTuple):
@@ -33,7 +33,8 @@ class SharedState:
         #: The watcher's observation of the process's death, and those of its subprocesses' deaths.
         self.observed = Mailbox(partial(self.path, "observed"))
         self.inbox = Mailbox(partial(self.path, "inbox"))
-        self.turns = Notices(self.folder, "turns")
+        #: For an isolated child that runs several tests.
+        self.turns = Mailbox(partial(self.path, "turns"))
 
     @classmethod
     def create(cls, parent_folder: str | None) -> SharedState:
@@ -99,7 +100,7 @@ class SharedState:
     def close(self) -> None:
         for file in self._kept:
             file.close()
-        for mailbox in (self.journal, self.observed, self.inbox):
+        for mailbox in (self.journal, self.observed, self.inbox, self.turns):
             mailbox.close()
 
     def remove(self) -> None:

@@ -18,7 +18,6 @@ from ..ipc.cancel import Cancellation
 from ..ipc.child_spec import Turn
 from ..ipc.death import Death
 from ..ipc.journal import Event, read_events
-from ..outcome.stand_ins import report_stray_death
 from ..settings import SETTINGS
 from ..system.forking import fork_hazard
 from ..system.process import Process
@@ -26,6 +25,9 @@ from ..system.threads import has_own_threads
 from .sharing import Group, Members
 
 __tracebackhide__ = True
+
+# To empty a file takes as long as a short test.
+_KEPT_JOURNAL_BYTES = 1 << 20
 
 
 class CannotStart(Exception):
@@ -38,7 +40,6 @@ class Children:
     def __init__(self, config: pytest.Config, cancellation: Cancellation) -> None:
         self._config, self._cancellation, self._recorder = config, cancellation, recorder_of(config)
         self._launcher = Launcher(config, cancellation, self._recorder.spec.run_folder if self._recorder else None)
-        self._launcher.import_ahead()
         self.shared = self._launcher.shared
         self._members = Members()
         #: The latest child, until it is reaped.
@@ -51,6 +52,10 @@ class Children:
         self._basetemp, self._pinned_options = basetemp(config), pinned_options(config)
         allow_folders_of_others(config)
         config.add_cleanup(self._launcher.close)
+
+    def prepare_for_fixtures(self) -> None:
+        """Before this process sets any up. Where it never does, its forks are the quicker without those imports."""
+        self._launcher.import_ahead()
 
     def run(self, item: pytest.Item, group: Group, turn: Turn, attempts_done: int) -> tuple[list[Event], Death | None]:
         """What the child did with that test, and how it died if it did."""
@@ -83,10 +88,12 @@ class Children:
         if self._promised and self._process:
             self._give(None)
             if death := self._see_out(self._process, self._ran[-1], None):
+                from ..outcome.stand_ins import report_stray_death
+
                 report_stray_death(self._config, death)
 
     def _give(self, turn: Turn | None) -> None:
-        self.shared.turns.post("next", turn)
+        self.shared.turns.post(turn)
         self.shared.oversight.turns += 1
 
     def _see_out(self, process: Process, nodeid: str, following: str | None) -> Death | None:
@@ -107,8 +114,10 @@ class Children:
         launcher, items = self._launcher, self._members.of(group)
         forks = self._may_fork(item, group)
         self.shared.clear()
-        self.shared.journal.cut()
-        self._journal_start, self._ran = 0, []
+        self._ran = []
+        if self._journal_start > _KEPT_JOURNAL_BYTES:
+            self._journal_start = 0
+        self.shared.journal.cut(self._journal_start)
         spec = launcher.spec(
             "isolate",
             files=(str(item.path),),
@@ -136,6 +145,7 @@ class Children:
         names = [name for name, _ in group.inherited]
         obstacle = "start='spawn'" if group.start == "spawn" else "env" if group.env else None
         if names and not obstacle:
+            self.prepare_for_fixtures()
             if self._recorder:
                 self._recorder.set_limit(self._recorder.timeout)
             set_up_ahead(item, names)

@@ -18,8 +18,8 @@ from ..ipc.death import Death
 from ..ipc.journal import Event
 from ..ipc.status import Phase
 from ..outcome.history import last_teardown, take_back_teardown
+from ..outcome.refusal import fail_in_setup
 from ..outcome.replay import replay
-from ..outcome.report_crash import AnotherAttempt, Reenactment, fail_in_setup
 from .children import CannotStart, Children
 from .sharing import Plan, plan_for
 
@@ -27,10 +27,13 @@ __tracebackhide__ = True
 
 
 class Isolator:
-    def __init__(self, config: pytest.Config, isolates: Callable[[pytest.Item], bool]) -> None:
+    def __init__(self, session: pytest.Session, isolates: Callable[[pytest.Item], bool]) -> None:
+        config = session.config
         self._config, self._recorder, self._isolates = config, recorder_of(config), isolates
         self._cancellation = Cancellation(self._recorder.progress if self._recorder else None)
         self.children = Children(config, self._cancellation)
+        if not all(map(isolates, session.items)):
+            self.children.prepare_for_fixtures()
 
     def run(self, item: pytest.Item, nextitem: pytest.Item | None, death: Death | None) -> None:
         """`death` is one that an earlier parent of this test has died."""
@@ -110,6 +113,7 @@ class Isolator:
 
 def _report_death(item: pytest.Item, nextitem: pytest.Item | None, isolation: Isolation, death: Death) -> bool:
     """True when a rerun plugin asks for another attempt."""
+    from ..outcome.report_crash import AnotherAttempt, Reenactment
 
     def leave_it_to_a_child(_: int) -> None:
         raise AnotherAttempt("")

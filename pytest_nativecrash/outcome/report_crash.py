@@ -21,6 +21,7 @@ from ..compat.hooks import (
     proceed_with,
     run_protocol,
     run_protocol_plainly,
+    wrappers_of_others,
 )
 from ..compat.listeners import heard_already
 from ..compat.serialize import phase_of, unpack_report
@@ -104,7 +105,7 @@ class Reenactment:
             if phase == "call":
                 raise NativeCrash("an earlier attempt failed")
             return []
-        wrappers = [one for one in _phase_wrappers(proceed) if not _may_have_crashed(one, death.crash)]
+        wrappers = [one for one in wrappers_of_others(proceed) if not _may_have_crashed(one, death.crash)]
         return through(wrappers, arguments, partial(self._stand_in, phase, death.crash, arguments))
 
     def _stand_in(self, phase: str, crash: Crash, arguments: dict[str, Any]) -> list[object]:
@@ -181,12 +182,6 @@ class Reenactment:
         return [] if was_not_run else proceed()
 
 
-def _phase_wrappers(proceed: Proceed) -> list[HookImpl]:
-    """Not ours, which would note that the test is running."""
-    wrappers = filter(is_wrapper, implementations_of(proceed))
-    return [one for one in wrappers if not module_of(one).startswith("pytest_nativecrash.")]
-
-
 def _may_have_crashed(wrapper: HookImpl, crash: Crash) -> bool:
     """It would then end this process too. With no stack to tell by, that is any of the project's own."""
     code = getattr(wrapper.function, "__code__", None)
@@ -198,19 +193,3 @@ def _may_have_crashed(wrapper: HookImpl, crash: Crash) -> bool:
     # A plugin that crashes around one phase is likely to do the same around the next.
     in_hooks = (frame for frame in frames if (frame.function or "").startswith(("pytest_runtest_", code.co_name)))
     return any(code.co_filename.endswith(frame.file) for frame in in_hooks if frame.file)
-
-
-def fail_in_setup(item: pytest.Item, nextitem: pytest.Item | None, message: str) -> None:
-    """Reports an error for a test that must not be run in this process."""
-
-    def set_up(proceed: Proceed, arguments: dict[str, Any]) -> None:
-        through(_phase_wrappers(proceed), arguments, partial(pytest.fail, message, pytrace=False))
-
-    def tear_down(proceed: Proceed, arguments: dict[str, Any]) -> None:
-        through(_phase_wrappers(proceed), arguments, partial(tear_down_for, item, nextitem))
-
-    restore = intercept(item.config, {"pytest_runtest_setup": set_up, "pytest_runtest_teardown": tear_down})
-    try:
-        run_protocol_plainly(item, nextitem)
-    finally:
-        restore()

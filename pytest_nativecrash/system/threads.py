@@ -1,9 +1,10 @@
-"""Whether this process has threads that a forked child would miss. Linux only."""
+"""This process's threads: where they stand and, on Linux, whether a forked child would miss any."""
 
 from __future__ import annotations
 
 import sys
 import threading
+from collections.abc import Iterator
 from types import FrameType
 
 from .stdlib import os
@@ -37,10 +38,13 @@ def own_threads() -> int:
     return others
 
 
-def _belongs_to_runner(innermost: FrameType) -> bool:
-    frame: FrameType | None = innermost
+def callers(innermost: FrameType | None = None) -> Iterator[FrameType]:
+    """By default this thread's. `traceback` has the same, and is slow to import."""
+    frame: FrameType | None = innermost or sys._getframe()
     while frame:
-        if str(frame.f_globals.get("__name__")).startswith(_RUNNER_MODULES):
-            return True
+        yield frame
         frame = frame.f_back
-    return False
+
+
+def _belongs_to_runner(innermost: FrameType) -> bool:
+    return any(str(frame.f_globals.get("__name__")).startswith(_RUNNER_MODULES) for frame in callers(innermost))

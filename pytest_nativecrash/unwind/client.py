@@ -47,7 +47,7 @@ class Inspector:
         self._seconds, self._needed_next = seconds, needed_next
         self._tool: Tool | None = None
 
-    def start(self) -> Tool:
+    def _start(self) -> Tool:
         if self._tool is None:
             paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
             self._tool = Tool(
@@ -65,7 +65,7 @@ class Inspector:
 
     def _ask(self, request: Request) -> Examination:
         try:
-            connection = self.start().socket
+            connection = self._start().socket
             connection.settimeout(self._seconds)
             connection.sendall(pickle.dumps(request))
             for name in self._needed_next:

@@ -34,8 +34,6 @@ _FOLLOWING_POLL = 0.001
 _GROUP_SECONDS = 0.5
 # A process with much memory takes seconds to die, so a kill is compared with the count of a while ago.
 _OOM_TICKS = 20
-# Starting the unwinder takes a third of a second, which a short run that passes should not pay.
-_WARM_AFTER_TICKS = 16
 _LOST_THREAD_SECONDS = 4
 _LOST_THREAD = "every thread of this forked process waits for another, with no timeout"
 
@@ -53,7 +51,6 @@ class LinuxEvents:
         self._dumps: dict[int, bytes] = {}
         self._unexamined: collections.deque[int] = collections.deque()
         self._oom_kills = collections.deque([procfs.oom_kills()], maxlen=_OOM_TICKS)
-        self._ticks = 0
         self._responder: CrashResponder | None = None
 
     @property
@@ -87,9 +84,6 @@ class LinuxEvents:
 
     def tick(self) -> None:
         self._oom_kills.append(procfs.oom_kills())
-        self._ticks += 1
-        if self._ticks == _WARM_AFTER_TICKS and self._options.warm_up:
-            self.responder.warm_up()
         for pid in list(self._dumps):
             if not procfs.state(pid):
                 del self._dumps[pid]

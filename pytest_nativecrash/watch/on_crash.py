@@ -51,10 +51,6 @@ class CrashResponder:
         self._announces = options.announces
         self._rest_of_dump = rest_of_dump
 
-    def warm_up(self) -> None:
-        with ignoring(OSError):
-            self.reader.inspector.start()
-
     def held(self, watched: Watched, dump: bytes, tracer: Tracer | None) -> None:
         self._stop_and_close(watched, Request(watched.pid), _named_in(dump), tracer)
 

@@ -16,8 +16,6 @@ class WatchOptions(NamedTuple):
     core_limit: int = 0
     #: How long the unwinder or gdb may take over one request.
     tool_timeout: float = 60
-    #: Start the unwinder's process ahead of the first crash. Only for a watcher that runs no tests itself.
-    warm_up: bool = False
     #: Modules to import while the unwinder works.
     needed_next: tuple[str, ...] = ()
     #: Tell the user at once of a crash in a test's subprocess.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..ipc.death import Death
-from ..ipc.mailbox import Notices
+from ..ipc.notices import Notices
 
 #: The key in `workerinput`.
 KEY = "nativecrash"

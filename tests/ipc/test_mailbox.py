@@ -2,7 +2,8 @@
 
 from hypothesis import given, settings, strategies
 
-from pytest_nativecrash.ipc.mailbox import Mailbox, Notices
+from pytest_nativecrash.ipc.mailbox import Mailbox
+from pytest_nativecrash.ipc.notices import Notices
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=50)
 

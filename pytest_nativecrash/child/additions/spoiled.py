@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import re
 import traceback
-from collections.abc import Generator
 from typing import NoReturn
 
 import pytest
 
-from ..compat.adapters import adapters_of
-from ..compat.fixtures import tear_down_for
-from ..compat.hooks import outermost
-from ..ipc.status import Stage
-from ..settings import SETTINGS
-from ..system.debug_log import ignoring
-from ..system.forking import flush_streams
-from ..system.stdlib import os
-from .recorder import Recorder, recorder_of
+from ...compat.adapters import adapters_of
+from ...compat.fixtures import tear_down_for
+from ...ipc.status import Stage
+from ...settings import SETTINGS
+from ...system.debug_log import ignoring
+from ...system.forking import flush_streams
+from ...system.stdlib import os
+from ..recorder import Recorder
 
 __tracebackhide__ = True
 
@@ -45,39 +43,31 @@ _LONGEST_TEXT = 1 << 16
 _TITLE = "process replaced"
 
 
-class Spoilers:
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
+def note_if_spoiled(config: pytest.Config, report: pytest.TestReport, error: BaseException, recorder: Recorder) -> None:
+    # A skip may quote the error that it is there to avoid.
+    if isinstance(error, pytest.skip.Exception) or not (cause := _cause(error, config.stash[SETTINGS].restart_on)):
+        return
+    recorder.is_spoiled = True
+    note = f"The next test gets a new process, because this error {cause}."
+    if add_section := getattr(report.longrepr, "addsection", None):
+        add_section(_TITLE, note)
+    else:
+        report.sections.append((_TITLE, note))
 
-    @outermost
-    def pytest_runtest_makereport(
-        self, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        # A skip may quote the error that it is there to avoid.
-        raised = call.excinfo.value if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception) else None
-        if raised and (recorder := recorder_of(self._config)) and (cause := self._cause(raised)):
-            recorder.is_spoiled = True
-            note = f"The next test gets a new process, because this error {cause}."
-            if add_section := getattr(report.longrepr, "addsection", None):
-                add_section(_TITLE, note)
-            else:
-                report.sections.append((_TITLE, note))
-        return report
 
-    def _cause(self, raised: BaseException) -> str | None:
-        error: BaseException | None = raised
-        for _ in range(_LONGEST_CHAIN):
-            if error is None:
-                break
-            text = "".join(traceback.format_exception_only(error))[:_LONGEST_TEXT]
-            for pattern in self._config.stash[SETTINGS].restart_on:
-                if pattern.search(text):
-                    return f"matches {pattern.pattern!r} of native_crash_restart_on"
-            if re.search(_STICKY, text):
-                return "leaves CUDA unusable in its process"
-            error = error.__cause__ or error.__context__
-        return None
+def _cause(raised: BaseException, patterns: tuple[re.Pattern[str], ...]) -> str | None:
+    error: BaseException | None = raised
+    for _ in range(_LONGEST_CHAIN):
+        if error is None:
+            break
+        text = "".join(traceback.format_exception_only(error))[:_LONGEST_TEXT]
+        for pattern in patterns:
+            if pattern.search(text):
+                return f"matches {pattern.pattern!r} of native_crash_restart_on"
+        if re.search(_STICKY, text):
+            return "leaves CUDA unusable in its process"
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def retire(recorder: Recorder, item: pytest.Item) -> NoReturn:

@@ -1,0 +1,1 @@
+"""What a report gains while its process lives on."""

@@ -1,0 +1,28 @@
+"""An error in setup, through pytest's ordinary protocol, for a test that cannot be run as it asks."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import pytest
+
+from ..compat.fixtures import tear_down_for
+from ..compat.hooks import Proceed, intercept, run_protocol_plainly, wrappers_of_others
+from ..compat.wrappers import through
+
+__tracebackhide__ = True
+
+
+def fail_in_setup(item: pytest.Item, nextitem: pytest.Item | None, message: str) -> None:
+    def set_up(proceed: Proceed, arguments: dict[str, Any]) -> None:
+        through(wrappers_of_others(proceed), arguments, partial(pytest.fail, message, pytrace=False))
+
+    def tear_down(proceed: Proceed, arguments: dict[str, Any]) -> None:
+        through(wrappers_of_others(proceed), arguments, partial(tear_down_for, item, nextitem))
+
+    restore = intercept(item.config, {"pytest_runtest_setup": set_up, "pytest_runtest_teardown": tear_down})
+    try:
+        run_protocol_plainly(item, nextitem)
+    finally:
+        restore()
