@@ -17,7 +17,6 @@ from .ipc.journal import Fingerprinted
 from .ipc.shared_state import SharedState
 from .preflight import check_settings
 from .settings import SETTINGS
-from .xdist.worker import WorkerPast, worker_spec
 
 
 def start(config: pytest.Config, args: list[str]) -> Recorder | None:
@@ -26,6 +25,8 @@ def start(config: pytest.Config, args: list[str]) -> Recorder | None:
     spec: ChildSpec | None = getattr(config.pluginmanager.get_plugin(PLUGIN_NAME), "spec", None)
     workerinput = early_workerinput()
     if workerinput is not None:
+        from .xdist.worker import WorkerPast, worker_spec
+
         spec = worker_spec(config, workerinput)
     elif getattr(flags, "help", False) or getattr(flags, "version", False):
         return None

@@ -112,8 +112,8 @@ def _next_turn(recorder: Recorder) -> Turn | None:
         if os.getppid() != parent:
             return None
         time.sleep(min((time.monotonic() - began) / 8, _LONGEST_NAP))
-    turns: list[Turn | None] = shared.turns.take()
-    return turns[-1] if turns else None
+    turns, _ = shared.turns.read(shared.oversight.turn_start)
+    return turns[0] if turns else None
 
 
 def run_here(

@@ -7,7 +7,6 @@ from ..ipc.child_spec import Contact
 from ..ipc.shared_state import SharedState
 from ..system import CAN_HOLD
 from .base import Handlers
-from .portable import DumpToFile
 
 if CAN_HOLD:
     from ..system.linux import die_with_parent
@@ -16,11 +15,12 @@ if CAN_HOLD:
 
 def arm(shared: SharedState, contact: Contact | None, join: bool) -> Handlers:
     """With `join`, the process is not its watcher's child, or gdb is to be attached."""
-    if not CAN_HOLD:
-        return DumpToFile(shared, ends_itself=join)
-    die_with_parent()
-    accept_interrupts()
-    if contact is None:
+    if CAN_HOLD:
+        die_with_parent()
+        accept_interrupts()
+    if not CAN_HOLD or contact is None:
+        from .portable import DumpToFile
+
         return DumpToFile(shared, ends_itself=join)
     hold = Hold(contact, shared)
     if join:

@@ -33,10 +33,9 @@ class Mailbox:
     def read(self, start: int = 0) -> tuple[list[Any], int]:
         """The whole records from `start` on, and where they end."""
         saved = b""
-        if self.size() > start:
-            with open(self._path(), "rb") as file:
-                file.seek(start)
-                saved = file.read()
+        with ignoring(FileNotFoundError), open(self._path(), "rb", buffering=0) as file:
+            file.seek(start)
+            saved = file.read()
         data = saved + self._unsaved
         stream, records, end = BytesIO(data), [], 0
         with ignoring(EOFError, pickle.UnpicklingError):  # A crash has torn the last one.
@@ -45,15 +44,11 @@ class Mailbox:
                 end = stream.tell()
         return records, start + end
 
-    def take(self) -> list[Any]:
-        """For its only reader, while the writer waits."""
-        records, _ = self.read()
-        self.cut()
-        return records
-
     def size(self) -> int:
-        path = self._path()
-        return os.stat(path).st_size if os.path.exists(path) else 0
+        try:
+            return os.stat(self._path()).st_size
+        except FileNotFoundError:
+            return 0
 
     def cut(self, size: int = 0) -> None:
         """Only when no other process writes to it."""

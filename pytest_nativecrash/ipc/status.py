@@ -152,6 +152,7 @@ class Oversight(ctypes.Structure):
         ("inspecting", ctypes.c_bool),  # it or one of its subprocesses is being read
         ("lost_gdb", ctypes.c_bool),
         ("turns", ctypes.c_uint32),  # how often it has been answered
+        ("turn_start", ctypes.c_uint64),  # where the last answer is in its mailbox
         ("trees_read", ctypes.c_uint32),  # answers `tree_requests`
         ("inbox_size", ctypes.c_uint64),
         ("oom_kills", ctypes.c_int64),  # the kernel's count a little while ago

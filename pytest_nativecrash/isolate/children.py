@@ -93,6 +93,7 @@ class Children:
                 report_stray_death(self._config, death)
 
     def _give(self, turn: Turn | None) -> None:
+        self.shared.oversight.turn_start = self.shared.turns.size()
         self.shared.turns.post(turn)
         self.shared.oversight.turns += 1
 

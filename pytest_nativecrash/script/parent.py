@@ -12,7 +12,7 @@ from ..ipc.status import Phase
 from ..system import CAN_HOLD
 from ..system.debug_log import ignoring
 from ..system.process import PACKAGE_PARENT
-from ..system.stdlib import os, signal, subprocess
+from ..system.stdlib import gc, os, signal, subprocess
 from ..watch.listener import Listener
 from ..watch.options import WatchOptions
 from .command_line import Command, parse
@@ -47,6 +47,7 @@ def main(words: Sequence[str]) -> int:
         return _as_in_a_shell(returncode) if status is None else status
     finally:
         shared.remove()
+        gc.freeze()  # Python's last collections would only keep the caller waiting.
 
 
 def _watch(command: Command, shared: SharedState, invocation: Invocation) -> tuple[int, int, ProgramSignals]:
