@@ -105,5 +105,5 @@ def test_two_copies_of_the_crashing_library(project):
 
 def test_public_names():
     assert [getattr(pytest_nativecrash, name).__name__ for name in pytest_nativecrash.__all__] == [
-        *("Advice", "Crash", "Experiment", "Frame", "NativeCrash", "Thread")
+        *("Advice", "Crash", "Environment", "Experiment", "Frame", "NativeCrash", "Thread")
     ]

@@ -27,7 +27,7 @@ def attach(config: pytest.Config, report: Any, crashes: Sequence[Crash], death: 
         crashes = [config.stash[DIAGNOSE](crash, death) for crash in crashes]
     report.native_crashes = [*getattr(report, "native_crashes", ()), *(crash.to_json() for crash in crashes)]
     root = str(config.invocation_params.dir)
-    body = text.body(crashes, config.get_verbosity() >= 2, root)
+    body = text.body(crashes, config.getoption("verbose", 0) >= 2, root)
     first = crashes[0]
     if isinstance(report, pytest.CollectReport):
         # A plain string, by which xdist sees that its workers mean the same error.
