@@ -58,6 +58,16 @@ def native(
     )
 
 
+class _AtEntry(Frame):
+    """Only a `Stack` holds these, until it knows which frame was interrupted."""
+
+
+def after_symbol(symbol: str | None, distance: int, library: str | None) -> Frame:
+    """A frame that `dladdr` has named, which takes a return address for any other."""
+    frame = native(symbol, library=library, distance=distance)
+    return frame if distance else _AtEntry(function=frame.function, library=frame.library)
+
+
 class Stack:
     """Collects one thread's frames, innermost first."""
 
@@ -65,6 +75,7 @@ class Stack:
         self.frames: list[Frame] = []
         self.notes: tuple[str, ...] = ()
         self._next: int | None = None
+        self._at_entry: set[int] = set()
 
     def add(self, frame: Frame | None, number: int | None = None) -> bool:
         """False once a frame is unreadable or out of turn: what follows may be another process's."""
@@ -76,6 +87,9 @@ class Stack:
         if number is not None:
             self._next = number + 1
         if len(self.frames) < limits.FRAMES:
+            if isinstance(frame, _AtEntry):
+                self._at_entry.add(len(self.frames))
+                frame = Frame(function=frame.function, library=frame.library)
             self.frames.append(frame)
         elif not self.notes:
             self.notes = (TOO_DEEP,)
@@ -92,7 +106,15 @@ class Stack:
             self.frames[-1] = replace(self.frames[-1], file=located.file, line=located.line)
 
     def onto(self, evidence: Evidence) -> Evidence:
-        return with_frames(replace(evidence, notes=evidence.notes + self.notes), self.frames)
+        return with_frames(replace(evidence, notes=evidence.notes + self.notes), self._without_bystanders())
+
+    def _without_bystanders(self) -> list[Frame]:
+        """No call returns to a function's first instruction. That name is the neighbour's of a call that never does."""
+        interrupted = (_handler_end(self.frames) or 0) if self._at_entry else 0
+        return [
+            replace(frame, function=None) if at > interrupted and at in self._at_entry else frame
+            for at, frame in enumerate(self.frames)
+        ]
 
 
 def read_numbered(
@@ -134,7 +156,7 @@ def past_trampoline(frames: Sequence[Frame]) -> int | None:
 def without_handler(evidence: Evidence) -> Evidence:
     """For a trace that a signal handler took of itself."""
     frames = evidence.frames
-    start = past_trampoline(frames) or past_unnamed_trampoline(frames) or _past_named_handler(frames)
+    start = _handler_end(frames)
     if start is None:
         start = len(frames)
         evidence = replace(evidence, notes=evidence.notes + (ONLY_HANDLER,) * bool(frames))
@@ -148,6 +170,10 @@ def stray_stack(evidence: Evidence) -> Piece:
     if cut.frames or past_trampoline(evidence.frames):
         return Piece(Role.STACK, cut, from_handler=True)
     return Piece(Role.STACK, evidence)
+
+
+def _handler_end(frames: Sequence[Frame]) -> int | None:
+    return past_trampoline(frames) or past_unnamed_trampoline(frames) or _past_named_handler(frames)
 
 
 def past_unnamed_trampoline(frames: Sequence[Frame]) -> int | None:

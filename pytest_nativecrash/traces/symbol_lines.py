@@ -6,7 +6,7 @@ import functools
 import re
 
 from ..model import Frame
-from .frames import Stack, native
+from .frames import Stack, after_symbol, native
 from .log import Block
 
 _HEX = r"(?:0x)?[0-9a-f]{1,16}"
@@ -22,7 +22,7 @@ _LABEL = re.compile(r"(?:\[bt\] \((\d{1,6})\)|\[ ?(\d{1,6})\]) *")
 def symbol_line(text: str) -> Frame | None:
     """None unless the text is exactly one frame."""
     if match := _MACOS.match(text):
-        return None if _MIXED.search(match[2]) else native(match[2], library=match[1], distance=int(match[3]))
+        return None if _MIXED.search(match[2]) else after_symbol(match[2], int(match[3]), match[1])
     address = _ADDRESS.search(text)
     if not address or _MIXED.search(rest := text[: address.start()].rstrip()):
         return None
@@ -37,7 +37,7 @@ def symbol_line(text: str) -> Frame | None:
     symbol, amount = inside[: distance.start()].strip(), int(distance[2], 16)
     if symbol:
         # Unlike macOS, glibc names a symbol only when its size covers the address.
-        return native(symbol, library=library)
+        return native(symbol, library=library) if amount else after_symbol(symbol, 0, library)
     return native(library=library, offset=amount if distance[1] == "+" else None)
 
 

@@ -89,13 +89,21 @@ def test_printed_trace_gives_the_culprit(project, mode):
     assert blamed(run.crash()) == "paint::blue_of"
 
 
-@pytest.mark.skipif(sys.version_info < (3, 14), reason="faulthandler prints the C stack from Python 3.14")
-@pytest.mark.parametrize(
-    ("call", "culprit"), [("null_pointer", "paint::blue_of"), ("fails_assert", "paint::set_alpha")]
-)
-def test_faulthandlers_c_stack_gives_the_culprit(project, call, culprit):
-    crash = project.write(f"from faults import lib\ndef test_it(): lib.{call}()").run(GUARD, env=PORTABLE).crash()
-    assert (blamed(crash), crash.python_location.line) == (culprit, 2)
+needs_c_stack = pytest.mark.skipif(sys.version_info < (3, 14), reason="faulthandler prints it from Python 3.14")
+
+
+@needs_c_stack
+def test_faulthandlers_c_stack_gives_the_culprit(project):
+    crash = project.write("from faults import lib\ndef test_it(): lib.null_pointer()").run(GUARD, env=PORTABLE).crash()
+    assert (blamed(crash), crash.python_location.line) == ("paint::blue_of", 2)
+
+
+@needs_c_stack
+def test_faulthandlers_c_stack_does_not_blame_the_neighbour_of_a_call_that_never_returns(project):
+    crash = project.write("from faults import lib\ndef test_it(): lib.fails_assert()").run(GUARD, env=PORTABLE).crash()
+    # The name is there only where the compiler has left a gap after the call.
+    assert crash.culprit.function in (None, "paint::set_alpha(int)")
+    assert "faults" in crash.culprit.library
 
 
 @pytest.mark.parametrize("env", [PORTABLE, {}], ids=["spawned", "forked"])

@@ -17,7 +17,7 @@ STACKS = {
     "glog": "    @     0x7f0001  load\n    @     0x7f0002  work",
     "dmlc": "[bt] (0) /a.so(load+0x1) [0x7f01]\n[bt] (1) /a.so(work+0x1) [0x7f02]",
     "glibc": "/a.so(load+0x1)[0x7f01]\n/a.so(work+0x1)[0x7f02]",
-    "in a handler": "/h.so(+0x9)[0x7f09]\n/libc.so.6(+0x3)[0x7f03]\n/a.so(load+0x1)[0x7f01]\n/a.so(work+0)[0x7f02]",
+    "in a handler": "/h.so(+0x9)[0x7f09]\n/libc.so.6(+0x3)[0x7f03]\n/a.so(load+0)[0x7f01]\n/a.so(work+0x1)[0x7f02]",
     "faulthandler": 'Current thread 0x01 (most recent call first):\nFile "a", line 3 in load\nFile "a", line 9 in work',
 }  # fmt: skip
 every_stack = pytest.mark.parametrize("text", STACKS.values(), ids=STACKS)

@@ -386,3 +386,17 @@ def test_many_threads_keep_the_crashed_one():
     evidence = read(f"Fatal Python error: Aborted\n{idle}{heading.format('Current thread', 0, 'f')}")
     assert names(evidence) == ["f"]
     assert evidence.notes == (TOO_MANY_THREADS,)
+
+
+@pytest.mark.parametrize(
+    ("heading", "spelling"),
+    [
+        ("Segmentation fault: 11\nStack trace:", "[bt] ({0}) {1}({2}+{3:#x}) [0x7efde3bfd000]"),
+        ("Fatal Python error: Segmentation fault", 'Binary file "{1}", at {2}+{3:#x} [0x7efde3bfd000]'),
+    ],
+    ids=["dmlc", "faulthandler"],
+)
+def test_only_the_interrupted_frame_can_be_at_a_functions_first_instruction(heading, spelling):
+    calls = [("/h.so", "", 9), ("/libc.so.6", "", 3), ("/a.so", "load", 0), ("/a.so", "next", 0), ("/a.so", "work", 8)]
+    evidence = read("\n".join([heading, *(spelling.format(number, *call) for number, call in enumerate(calls))]))
+    assert evidence.frames == tuple(Frame(function=name, library="/a.so") for name in ("load", None, "work"))

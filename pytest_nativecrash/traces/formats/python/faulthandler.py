@@ -10,7 +10,7 @@ from dataclasses import replace
 from ....evidence import Evidence
 from ....model import Frame, Thread
 from ... import limits, signals
-from ...frames import TOO_MANY_THREADS, Stack, native, without_handler
+from ...frames import TOO_MANY_THREADS, Stack, after_symbol, native, without_handler
 from ...log import Block
 from ...ntstatus import windows_death
 from ...pieces import Piece, Role, opens
@@ -56,7 +56,9 @@ def _c_frame(frame: re.Match[str]) -> Frame:
     if symbol and not amount and _MACOS_LIBRARY.search(library or ""):
         # macOS names the next function for a call that never returns, since that is where it would return to.
         return native(library=library)
-    return native(symbol, library=library, offset=amount if sign == "+" and not symbol else None, distance=amount)
+    if symbol:
+        return after_symbol(symbol, amount, library)
+    return native(library=library, offset=amount if sign == "+" else None)
 
 
 def _read_threads(block: Block, evidence: Evidence, first: Sequence[str] = ()) -> Evidence:
