@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import time
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from pytest_nativecrash import Crash
 
 GUARD, ISOLATE = "--native-crash", "--native-crash-isolate"
 XDIST = ("-p", "xdist", "-n2")
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 both_modes = pytest.mark.parametrize("mode", [GUARD, ISOLATE], ids=["guard", "isolate"])
 every_mode = pytest.mark.parametrize(
     "flags", [(GUARD,), (ISOLATE,), (GUARD, *XDIST)], ids=["guard", "isolate", "xdist"]

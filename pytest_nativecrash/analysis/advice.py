@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from ..evidence import Evidence
 from ..model import STUCK_KINDS, Advice, Frame
 from .blame import native_call
-from .command import Rerun, shell_line
+from .command import VALGRIND_ENV, Rerun, shell_line
 from .duplicates import duplicate_libraries, origin_of
 from .engines import ENGINES, OPENMP_LIBRARY, Engine
 from .mistakes import lacks_gil, miscounts_references, rivals
@@ -58,9 +58,7 @@ class Case:
         if self.tests:
             return Advice(id, f"{lead} with {tools}:", self.tests.command("--native-crash-diagnose"))
         if self.rerun:
-            return Advice(
-                id, f"{lead} with valgrind:", self.rerun.under(("valgrind", "-q"), {"PYTHONMALLOC": "malloc"})
-            )
+            return Advice(id, f"{lead} with valgrind:", self.rerun.under(("valgrind", "-q"), VALGRIND_ENV))
         return Advice(id, f"{lead}, run the program under valgrind with PYTHONMALLOC=malloc.")
 
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+#: Python's own allocator hides its blocks from valgrind. A free-threaded Python will not start without it.
+VALGRIND_ENV = {} if "t" in getattr(sys, "abiflags", "") else {"PYTHONMALLOC": "malloc"}
 _PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\=+@-]+")
 
 

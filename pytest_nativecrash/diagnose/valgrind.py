@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..analysis.blame import culprit_of
+from ..analysis.command import VALGRIND_ENV
 from ..analysis.cython import with_pyx_names
 from ..analysis.names import base_name, frame_label
 from ..analysis.roles import Role, role_of
@@ -20,8 +21,6 @@ from ..report.lines import place
 from ..unwind.dwarf.cython import in_pyx
 from .trials import Scenario, Trials
 
-# Python's own allocator would hide its blocks from valgrind.
-_ENV = {"PYTHONMALLOC": "malloc"}
 _OPTIONS = ("--undef-value-errors=no", "--fair-sched=yes", "--num-callers=30")
 #: The kinds that damage a heap come first.
 _KINDS = ("InvalidWrite", "InvalidFree", "MismatchedFree", "InvalidRead")
@@ -44,8 +43,8 @@ def under_valgrind(trials: Trials, scenario: Scenario) -> Experiment:
     # A file for each process, since forked ones would write over each other.
     xml = os.path.join(trials.folder.replace("%", "%%"), "valgrind-%p.xml")
     launcher = [program, *_OPTIONS, "--xml=yes", f"--xml-file={xml}", "--show-leak-kinds=none", "--vgdb=no"]
-    outcome = trials.run("valgrind (slow)", scenario, _ENV, launcher)
-    command = trials.command(scenario, _ENV, None, ("valgrind", "-q", *_OPTIONS, "python", "-m", "pytest"))
+    outcome = trials.run("valgrind (slow)", scenario, VALGRIND_ENV, launcher)
+    command = trials.command(scenario, VALGRIND_ENV, None, ("valgrind", "-q", *_OPTIONS, "python", "-m", "pytest"))
     errors = [error for path in sorted(Path(trials.folder).glob("valgrind-*.xml")) for error in read_errors(path)]
     if not errors:
         finding = "it found no bad access that an extension made or caused" if outcome.ran else outcome.not_reached

@@ -7,6 +7,9 @@ from pytest_nativecrash.analysis import analyse
 from pytest_nativecrash.analysis.command import Rerun
 from pytest_nativecrash.evidence import Evidence
 
+from ..support import FREE_THREADED
+
+MALLOC = "" if FREE_THREADED else "PYTHONMALLOC=malloc "
 PROGRAM = Rerun(("--timeout=5",), ("train.py", "two words"), is_program=True, on_windows=False)
 
 
@@ -24,7 +27,7 @@ def fault(function, library):
             fault("f", "libmxnet.so"),
             "MXNET_ENGINE_TYPE=NaiveEngine pytest-nativecrash run --timeout=5 train.py 'two words'",
         ),
-        (fault("malloc", "libc.so.6"), "PYTHONMALLOC=malloc valgrind -q python train.py 'two words'"),
+        (fault("malloc", "libc.so.6"), f"{MALLOC}valgrind -q python train.py 'two words'"),
         (Evidence(signal="SIGSEGV"), "gdb -batch -ex run -ex 'thread apply all bt' --args python train.py 'two words'"),
     ],
 )

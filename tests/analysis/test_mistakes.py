@@ -4,7 +4,7 @@ import sysconfig
 
 import pytest
 
-from ..support import GUARD, ISOLATE, by_id, native_line, need
+from ..support import FREE_THREADED, GUARD, ISOLATE, by_id, native_line, need
 
 BORROWED = """
     import c_api, gc
@@ -83,6 +83,7 @@ def test_a_crash_in_another_thread_shows_where_the_test_stood(run):
     assert f"the test stood at test_it.py:{run.line_of('worker.join()')}" in run.failure("test_elsewhere").text
 
 
+@pytest.mark.skipif(FREE_THREADED, reason="its allocator hides objects from valgrind")
 def test_diagnosis_finds_the_decref_too_many(with_extension):
     need("valgrind")
     crash = with_extension().write(BORROWED).run("--native-crash-diagnose", timeout=500).crash()

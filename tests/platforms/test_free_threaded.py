@@ -1,12 +1,10 @@
 """An extension that does not declare itself safe turns the GIL on, for good and for every forked child."""
 
-import sysconfig
-
 import pytest
 
-from ..support import blamed, both_modes
+from ..support import FREE_THREADED, blamed, both_modes
 
-pytestmark = pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs free-threaded Python")
+pytestmark = pytest.mark.skipif(not FREE_THREADED, reason="needs free-threaded Python")
 
 
 @both_modes

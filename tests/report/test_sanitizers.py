@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from ..support import GUARD, ISOLATE, XDIST, blamed, by_id, native_line, need
+from ..support import FREE_THREADED, GUARD, ISOLATE, XDIST, blamed, by_id, native_line, need
 
 AFTER_FREE = """
     from faults import lib
@@ -18,7 +18,7 @@ OVERFLOW = "from faults import lib\ndef test_it(): lib.widen(100000)\ndef test_n
 
 def asan(options):
     runtime = subprocess.check_output([need("gcc"), "-print-file-name=libasan.so"], text=True).strip()
-    return {"LD_PRELOAD": runtime, "ASAN_OPTIONS": options, "PYTHONMALLOC": "malloc"}
+    return {"LD_PRELOAD": runtime, "ASAN_OPTIONS": options, "PYTHONMALLOC": "" if FREE_THREADED else "malloc"}
 
 
 @pytest.fixture(scope="module")
