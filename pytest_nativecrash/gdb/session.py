@@ -75,7 +75,7 @@ class Gdb:
             pass
         result = parse_response(line)
         if result["message"] == "error":
-            raise GdbRefusal(f"said: {result['payload'].get('msg')}")
+            raise GdbRefusal(f"said: {result['payload'].get('msg')}".removesuffix("."))
         return result["payload"] or {}
 
     def console(self, text: str) -> None:

@@ -10,6 +10,7 @@ from ..model import Crash
 _DUMP = re.compile(
     r"^(?:(?:Fatal Python error: (?:Segmentation fault|Aborted|Bus error|Illegal instruction|Floating.point exception)"
     r"|Timeout \([\d:.]+\)!)\n+)?"
+    r"(?:<Cannot show all threads .*>\n)?"
     r"(?:(?:Current thread|Thread|Stack)\b.{0,200}\(most recent call first\):\n"
     r"(?:  (?:File \".*\", line \S+ in .*|Binary file .*|Garbage-collecting|<.*>|\.\.\.)(?:\n|\Z))*\n*)+"
     r"(?:Extension modules: .*\n?)?",

@@ -57,8 +57,8 @@ class Followed:
         for tid in list(self._threads):
             while stop := self._next_stop(tid):
                 if fault := self._fault_at(tid, stop):
-                    procfs.send(fault.pid, signal.SIGSTOP)
-                    self._detach(tid, 0)
+                    # To this very thread: while another took the signal, it would fault again with no tracer.
+                    self._detach(tid, signal.SIGSTOP)
                     self.release(fault.pid)
                     return fault
                 if stop.event == ptrace.EVENT_STOP and stop.signal in _STOPPING:

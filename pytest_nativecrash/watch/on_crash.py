@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -36,6 +37,7 @@ _SIGNAL_OF_BANNER = {
     b"Illegal instruction": "SIGILL",
     b"Aborted": "SIGABRT",
 }
+_DUMP_HAS_C_STACK = sys.version_info >= (3, 14)
 # Only by letting `exit()` run on is its status learnt, but its handlers may hang.
 _EXIT_SECONDS = 3
 _DIVERTED_BYTES = 1 << 16
@@ -152,7 +154,8 @@ class CrashResponder:
         expected = owner.shared.progress.expected_death if request.pid == owner.pid else None
         observation = _with_reading(observation, lambda: self.reader.perform(request, known, gdb, expected))
         evidence = observation.evidence
-        if has_handlers and not tracer and evidence.stack_source != "live" and not evidence.has_python:
+        dump_adds = not evidence.has_python or (_DUMP_HAS_C_STACK and not request.stuck)
+        if has_handlers and not tracer and evidence.stack_source != "live" and dump_adds:
             observation = observation._replace(dump=self._rest_of_dump(request.pid))
         return observation
 

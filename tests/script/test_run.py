@@ -207,7 +207,7 @@ def test_ctrl_c_in_a_terminal(project):
     terminal = in_terminal(project, "import time\nprint('ready')\ntime.sleep(100)")
     terminal.expect_exact("ready")
     terminal.sendintr()
-    assert terminal.read().endswith("KeyboardInterrupt\r\n")
+    assert "KeyboardInterrupt" in terminal.read().splitlines()[-1]
     assert terminal.wait() == 130
 
 

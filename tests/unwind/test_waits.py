@@ -2,8 +2,9 @@
 
 import pytest
 
-from ..support import ISOLATE, by_id
+from ..support import FREE_THREADED, ISOLATE, by_id
 
+has_gil = pytest.mark.skipif(FREE_THREADED, reason="needs a GIL")
 HANGS = """
     import ctypes, threading, time
     from faults import lib, with_gil
@@ -35,7 +36,7 @@ def run(build, new_project):
     [
         ("test_crossed", "Deadlock: 2 threads wait for each other's mutex ("),
         ("test_join", "Deadlock: 2 threads wait for each other ("),
-        ("test_gil", "Deadlock: 2 threads wait for each other, one of them for the GIL ("),
+        pytest.param("test_gil", "Deadlock: 2 threads wait for each other, one of them for the GIL (", marks=has_gil),
         ("test_left_locked", "Timeout in depot::count_stock"),
         ("test_limit", "Timeout in waits_with_a_limit"),
         ("test_pool", "Timeout in joins_a_pool"),
@@ -57,7 +58,7 @@ def test_each_thread_of_a_deadlock_names_the_other(run):
     [
         ("test_crossed", "> depot::ship"),
         ("test_join", "to end\n"),
-        ("test_gil", "waits for the GIL, which thread"),
+        pytest.param("test_gil", "waits for the GIL, which thread", marks=has_gil),
         ("test_left_locked", "which has ended or is in another process"),
         ("test_pool", "and 16 more, waiting"),
     ],

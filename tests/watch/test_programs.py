@@ -124,3 +124,9 @@ def test_attach_reads_a_stuck_program(run_tests):
     body = "subprocess.run([sys.executable, '-c', 'import faults; faults.lib.deadlock()'])"
     run = run_tests({"it": body}, ATTACH, "--native-crash-timeout=4")
     assert blamed(run.crashes[1]) == "paint::lock_palette_twice"
+
+
+def test_attach_keeps_a_faulting_thread_from_running_on_before_the_others_have_stopped(run_tests):
+    need("gdb")
+    run = run_tests({f"try{number}": "subprocess.run([TOOL, 'thread'])" for number in range(25)}, ATTACH)
+    assert [crash.culprit and blamed(crash) for crash in run.crashes] == ["paint::blue_of"] * 25
