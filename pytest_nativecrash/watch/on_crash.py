@@ -154,8 +154,10 @@ class CrashResponder:
         expected = owner.shared.progress.expected_death if request.pid == owner.pid else None
         observation = _with_reading(observation, lambda: self.reader.perform(request, known, gdb, expected))
         evidence = observation.evidence
-        dump_adds = not evidence.has_python or (_DUMP_HAS_C_STACK and not request.stuck)
-        if has_handlers and not tracer and evidence.stack_source != "live" and dump_adds:
+        lacks_python = evidence.stack_source != "live" and not evidence.has_python
+        lacks_native = not any(frame.language == "native" for frame in evidence.frames)
+        dump_adds = lacks_python or (lacks_native and _DUMP_HAS_C_STACK and not request.stuck)
+        if has_handlers and not tracer and dump_adds:
             observation = observation._replace(dump=self._rest_of_dump(request.pid))
         return observation
 
