@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..demangle import demangle
@@ -75,7 +75,6 @@ class Stack:
         self.frames: list[Frame] = []
         self.notes: tuple[str, ...] = ()
         self._next: int | None = None
-        self._at_entry: set[int] = set()
 
     def add(self, frame: Frame | None, number: int | None = None) -> bool:
         """False once a frame is unreadable or out of turn: what follows may be another process's."""
@@ -87,9 +86,6 @@ class Stack:
         if number is not None:
             self._next = number + 1
         if len(self.frames) < limits.FRAMES:
-            if isinstance(frame, _AtEntry):
-                self._at_entry.add(len(self.frames))
-                frame = Frame(function=frame.function, library=frame.library)
             self.frames.append(frame)
         elif not self.notes:
             self.notes = (TOO_DEEP,)
@@ -108,13 +104,13 @@ class Stack:
     def onto(self, evidence: Evidence) -> Evidence:
         return with_frames(replace(evidence, notes=evidence.notes + self.notes), self._without_bystanders())
 
-    def _without_bystanders(self) -> list[Frame]:
+    def _without_bystanders(self) -> Iterator[Frame]:
         """No call returns to a function's first instruction. That name is the neighbour's of a call that never does."""
-        interrupted = (_handler_end(self.frames) or 0) if self._at_entry else 0
-        return [
-            replace(frame, function=None) if at > interrupted and at in self._at_entry else frame
-            for at, frame in enumerate(self.frames)
-        ]
+        interrupted = _handler_end(self.frames) or 0
+        for at, frame in enumerate(self.frames):
+            if isinstance(frame, _AtEntry):
+                frame = Frame(function=frame.function if at <= interrupted else None, library=frame.library)
+            yield frame
 
 
 def read_numbered(

@@ -400,3 +400,17 @@ def test_only_the_interrupted_frame_can_be_at_a_functions_first_instruction(head
     calls = [("/h.so", "", 9), ("/libc.so.6", "", 3), ("/a.so", "load", 0), ("/a.so", "next", 0), ("/a.so", "work", 8)]
     evidence = read("\n".join([heading, *(spelling.format(number, *call) for number, call in enumerate(calls))]))
     assert evidence.frames == tuple(Frame(function=name, library="/a.so") for name in ("load", None, "work"))
+
+
+def test_ucx_drops_the_neighbours_name_after_its_own_frames_are_cut_off():
+    evidence = read("""
+        [node:71 :0:71] Caught signal 11 (Segmentation fault: address not mapped to object at address (nil))
+        ==== backtrace (tid:     71) ====
+         0  /lib/libucs.so.0(ucs_handle_error+0x2dc) [0x7f0000000001]
+         1  /lib/libc.so.6(+0x3c050) [0x7f0000000002]
+         2  /a.so(load+0) [0x7f0000000003]
+         3  /a.so(next+0) [0x7f0000000004]
+         4  /a.so(work+0x8) [0x7f0000000005]
+        =================================
+    """)
+    assert evidence.frames == tuple(Frame(function=name, library="/a.so") for name in ("load", None, "work"))
