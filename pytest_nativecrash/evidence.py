@@ -65,5 +65,10 @@ class Evidence:
         return crashed_frames(self.threads)
 
     @property
+    def has_native_frames(self) -> bool:
+        """In the crashed thread."""
+        return any(frame.language == "native" for frame in self.frames)
+
+    @property
     def has_python(self) -> bool:
         return any(frame.language == "python" for thread in self.threads for frame in thread.frames)

@@ -132,8 +132,7 @@ def _heap_check(case: Case) -> Iterator[Advice]:
 
 def _attach_gdb(case: Case) -> Iterator[Advice]:
     evidence = case.evidence
-    has_stack = any(frame.language == "native" for frame in evidence.frames)
-    if has_stack or not evidence.fatal or evidence.platform or evidence.signal == "SIGKILL":
+    if evidence.has_native_frames or not evidence.fatal or evidence.platform or evidence.signal == "SIGKILL":
         return
     # A sanitizer prints its own stacks, and LeakSanitizer refuses to run under a debugger.
     if case.kind in ("killed", "load-error", "sanitizer"):

@@ -29,7 +29,7 @@ def with_printed(seen: Evidence, printed: Sequence[Evidence]) -> Evidence:
     if not fitting:
         return seen
     # faulthandler's banner may follow the message or trace that says more.
-    told = next((trace for trace in reversed(fitting[-2:]) if trace.kind or _is_native(trace)), fitting[-1])
+    told = next((trace for trace in reversed(fitting[-2:]) if trace.kind or trace.has_native_frames), fitting[-1])
     signal = seen.signal or told.signal
     kind = told.kind or seen.kind
     joined = replace(
@@ -44,12 +44,12 @@ def with_printed(seen: Evidence, printed: Sequence[Evidence]) -> Evidence:
     if told.kind == "sanitizer" and _has_same_culprit(seen, told):
         return replace(joined, threads=(*seen.threads, *_of_the_past(told)))
     # Otherwise a sanitizer's trace is of the bad access, and the live stack only of its exit.
-    use_told = (not _is_native(seen) or told.kind == "sanitizer") if _is_native(told) else not seen.frames
+    use_told = (not seen.has_native_frames or told.kind == "sanitizer") if told.has_native_frames else not seen.frames
     if use_told and told.frames:
         joined = replace(joined, threads=_with_python_frames(told, seen), stack_source="output")
     elif told.kind == "sanitizer":
-        joined = replace(joined, notes=joined.notes + (() if _is_native(seen) else told.notes))
-    if use_told and _is_native(told):
+        joined = replace(joined, notes=joined.notes + (() if seen.has_native_frames else told.notes))
+    if use_told and told.has_native_frames:
         printed_instead = "The native frames are only those that the process printed, because"
         joined = replace(joined, notes=tuple(note.replace(NO_FRAMES, printed_instead) for note in joined.notes))
     return joined
@@ -73,11 +73,7 @@ def with_python_stacks(seen: Evidence, dumped: tuple[Thread, ...]) -> Evidence:
 
 def _may_be_sanitizers_end(seen: Evidence) -> bool:
     """With a stack, the sanitizer must be on it: the test may have aborted by itself, later."""
-    return not _is_native(seen) or any(map(is_sanitizer, seen.frames))
-
-
-def _is_native(evidence: Evidence) -> bool:
-    return any(frame.language == "native" for frame in evidence.frames)
+    return not seen.has_native_frames or any(map(is_sanitizer, seen.frames))
 
 
 def _fits(trace: Evidence, seen: Evidence) -> bool:

@@ -131,7 +131,7 @@ def _is_of_another(trace: Evidence, phase: Phase) -> bool:
 
 
 def _is_native_death(trace: Evidence) -> bool:
-    return trace.fatal and any(frame.language == "native" for frame in trace.frames)
+    return trace.fatal and trace.has_native_frames
 
 
 def _ended_well(shared: SharedState, returncode: int, observation: Observation | None) -> bool:

@@ -155,7 +155,7 @@ class CrashResponder:
         observation = _with_reading(observation, lambda: self.reader.perform(request, known, gdb, expected))
         evidence = observation.evidence
         lacks_python = evidence.stack_source != "live" and not evidence.has_python
-        lacks_native = not any(frame.language == "native" for frame in evidence.frames)
+        lacks_native = not evidence.has_native_frames
         dump_adds = lacks_python or (lacks_native and _DUMP_HAS_C_STACK and not request.stuck)
         if has_handlers and not tracer and dump_adds:
             observation = observation._replace(dump=self._rest_of_dump(request.pid))

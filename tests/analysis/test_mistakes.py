@@ -19,7 +19,7 @@ BORROWED = """
 
 @pytest.fixture(scope="module")
 def with_extension(build, new_project):
-    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    if FREE_THREADED:
         pytest.skip("this Python has no GIL, and allocates objects in another way")
     library = build("-g", "-O1", f"-I{sysconfig.get_path('include')}", compiler="gcc", source="c_api.c")
 
@@ -83,7 +83,6 @@ def test_a_crash_in_another_thread_shows_where_the_test_stood(run):
     assert f"the test stood at test_it.py:{run.line_of('worker.join()')}" in run.failure("test_elsewhere").text
 
 
-@pytest.mark.skipif(FREE_THREADED, reason="its allocator hides objects from valgrind")
 def test_diagnosis_finds_the_decref_too_many(with_extension):
     need("valgrind")
     crash = with_extension().write(BORROWED).run("--native-crash-diagnose", timeout=500).crash()

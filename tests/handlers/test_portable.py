@@ -104,6 +104,7 @@ def test_faulthandlers_c_stack_does_not_blame_the_neighbour_of_a_call_that_never
     # The name is there only where the compiler has left a gap after the call.
     assert crash.culprit.function in (None, "paint::set_alpha(int)")
     assert "faults" in crash.culprit.library
+    assert crash.python_location.line == 2
 
 
 @pytest.mark.parametrize("env", [PORTABLE, {}], ids=["spawned", "forked"])

@@ -203,11 +203,12 @@ def test_terminal_gets_the_last_words_at_once_and_then_the_report(project):
     assert "SIGABRT in paint::set_alpha (libfaults.so): " in terminal.read()
 
 
-def test_ctrl_c_in_a_terminal(project):
+def test_ctrl_c_in_a_terminal(project, monkeypatch):
+    monkeypatch.setenv("PYTHON_COLORS", "0")
     terminal = in_terminal(project, "import time\nprint('ready')\ntime.sleep(100)")
     terminal.expect_exact("ready")
     terminal.sendintr()
-    assert "KeyboardInterrupt" in terminal.read().splitlines()[-1]
+    assert terminal.read().endswith("KeyboardInterrupt\r\n")
     assert terminal.wait() == 130
 
 

@@ -14,7 +14,7 @@ _T = TypeVar("_T")
 
 def merged(old: Evidence, new: Evidence) -> Evidence:
     """What was said first stands: it is nearest to the fault."""
-    has_stack = any(frame.language == "native" for frame in old.frames)
+    has_stack = old.has_native_frames
     return replace(
         old,
         kind=_kind(old, new),
