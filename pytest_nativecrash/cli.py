@@ -14,9 +14,23 @@ _COMMANDS = {
 }
 
 
+class _PrintVersion(argparse.Action):
+    """argparse's own action needs the version in advance, and reading it would slow down every `run`."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import PackageNotFoundError, version
+
+        try:
+            print(parser.prog, version("pytest-nativecrash"))
+        except PackageNotFoundError:
+            parser.exit(1, f"{parser.prog}: the version is unknown, because the package is not installed\n")
+        parser.exit()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="pytest-nativecrash", description="Tools for native crashes.")
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, (_, text) in _COMMANDS.items():
         commands.add_parser(name, help=text)

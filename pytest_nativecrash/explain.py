@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from .analysis.masking import masked, secrets_in_environment
 from .model import Crash
 from .report import document, summary, text
 from .report.safety import printable
@@ -112,9 +113,10 @@ def _collect(names: Sequence[str]) -> tuple[list[Crash], bool]:
 
 
 def _read(name: str) -> Iterator[Crash]:
+    secrets = secrets_in_environment(os.environ)
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as stream:
-            yield from read_saved(stream)
+            yield from (masked(crash, secrets) for crash in read_saved(stream))
     except OSError as error:
         raise BadInput(error.strerror or str(error)) from None
 

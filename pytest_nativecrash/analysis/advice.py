@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from ..evidence import Evidence
 from ..model import STUCK_KINDS, Advice, Frame
 from .blame import native_call
-from .command import VALGRIND_ENV, Rerun, shell_line
+from .command import VALGRIND_OPTIONS, Rerun, shell_line
 from .duplicates import duplicate_libraries, origin_of
 from .engines import ENGINES, OPENMP_LIBRARY, Engine
 from .mistakes import lacks_gil, miscounts_references, rivals
@@ -58,8 +58,8 @@ class Case:
         if self.tests:
             return Advice(id, f"{lead} with {tools}:", self.tests.command("--native-crash-diagnose"))
         if self.rerun:
-            return Advice(id, f"{lead} with valgrind:", self.rerun.under(("valgrind", "-q"), VALGRIND_ENV))
-        return Advice(id, f"{lead}, run the program under valgrind with PYTHONMALLOC=malloc.")
+            return Advice(id, f"{lead} with valgrind:", self.rerun.under_valgrind())
+        return Advice(id, f"{lead}, run the program under valgrind {VALGRIND_OPTIONS[0]} with PYTHONMALLOC=malloc.")
 
 
 def _synchronous_engine(case: Case) -> Iterator[Advice]:
@@ -141,7 +141,7 @@ def _attach_gdb(case: Case) -> Iterator[Advice]:
     if case.tests:
         yield Advice("attach-gdb", text, case.tests.command("--native-crash-gdb=attach"))
     elif case.rerun:
-        yield Advice("attach-gdb", text, case.rerun.under(_GDB))
+        yield Advice("attach-gdb", text, case.rerun.under_debugger(_GDB))
     else:
         yield Advice("attach-gdb", f"There is no native stack. To get one: {shlex.join(_GDB)} PROGRAM")
 
@@ -182,7 +182,9 @@ def _missing_library(case: Case) -> Iterator[Advice]:
         yield Advice("missing-library", text, search if missing[1] else None)
     elif mismatched := _MISMATCHED_LIBRARY.search(message):
         text = f"{mismatched[1]} does not match a library that it is loaded with. To see what it resolves to:"
-        yield Advice("missing-library", text, f"ldd -r {shlex.quote(mismatched[1])}")
+        # The interpreter supplies Python's own symbols, so every extension lacks those.
+        command = f"ldd -r {shlex.quote(mismatched[1])} 2>&1 | grep -Ev 'undefined symbol: _?Py'"
+        yield Advice("missing-library", text, command)
     else:
         yield Advice("missing-library", "A library could not be loaded. Check that it was built for this system.")
 

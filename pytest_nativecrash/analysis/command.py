@@ -7,10 +7,13 @@ import re
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 #: Python's own allocator hides its blocks from valgrind. A free-threaded Python will not start without it.
 VALGRIND_ENV = {} if "t" in getattr(sys, "abiflags", "") else {"PYTHONMALLOC": "malloc"}
+#: Without the first, CPython's harmless reads of uninitialised memory bury the report.
+VALGRIND_OPTIONS = ("--undef-value-errors=no", "--fair-sched=yes", "--num-callers=30")
+_GDB_OPTION = "--native-crash-gdb="
 _PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\=+@-]+")
 
 
@@ -23,6 +26,10 @@ class Rerun:
     #: It is run by `pytest-nativecrash run`, which takes none of pytest's flags.
     is_program: bool = False
     on_windows: bool = os.name == "nt"
+    #: The variables of the run that decide whether a fault shows, such as `LD_PRELOAD`.
+    env: Mapping[str, str] = field(default_factory=dict)
+    #: The interpreter's own path. `python` may be a script such as pyenv's shim, which a tool would examine instead.
+    python: str = sys.executable
 
     def command(
         self,
@@ -30,27 +37,38 @@ class Rerun:
         env: Mapping[str, str] | None = None,
         launcher: Sequence[str] = ("pytest",),
     ) -> str:
+        """`flag` is None when another tool watches the tests."""
+        env = {**self.env, **(env or {})}
         if self.is_program:
             return shell_line(["pytest-nativecrash", "run", *self.options, *self.targets], env, self.on_windows)
-        words = [*launcher, *([flag] if flag else []), *self.options, *self.targets]
+        keeps_gdb_mode = flag is not None and not flag.startswith(_GDB_OPTION)
+        options = [option for option in self.options if keeps_gdb_mode or not option.startswith(_GDB_OPTION)]
+        words = [*launcher, *([flag] if flag else []), *options, *self.targets]
         return shell_line(words, env, self.on_windows)
 
-    def under(self, tool: Sequence[str], env: Mapping[str, str] | None = None) -> str:
-        """A program by itself, under a tool such as gdb."""
-        return shell_line([*tool, "python", *self.targets], env, self.on_windows)
+    def under_valgrind(self) -> str:
+        words = ["valgrind", "-q", *VALGRIND_OPTIONS, self.python]
+        if self.is_program:
+            return shell_line([*words, *self.targets], {**self.env, **VALGRIND_ENV}, self.on_windows)
+        return self.command(None, VALGRIND_ENV, [*words, "-m", "pytest"])
+
+    def under_debugger(self, debugger: Sequence[str]) -> str:
+        """Runs a program. The variables follow the debugger's name, which must not preload their libraries itself."""
+        variables = ["env", *(f"{name}={value}" for name, value in self.env.items())] if self.env else []
+        return shell_line([*debugger, *variables, self.python, *self.targets], None, self.on_windows)
 
 
 def shell_line(words: Sequence[str], env: Mapping[str, str] | None = None, on_windows: bool = False) -> str:
     """For a POSIX shell, or for cmd.exe. Without words it only sets the variables."""
     settings = (env or {}).items()
     if on_windows:
-        commands = [f"set {_for_cmd(f'{name}={value}', always=True)}" for name, value in settings]
-        return " && ".join(filter(None, [*commands, " ".join(map(_for_cmd, words))]))
+        commands = [f"set {quoted_for_cmd(f'{name}={value}', always=True)}" for name, value in settings]
+        return " && ".join(filter(None, [*commands, " ".join(map(quoted_for_cmd, words))]))
     assignments = [f"{name}={shlex.quote(value)}" for name, value in settings]
     return " ".join([*assignments, shlex.join(words)] if words else ["export", *assignments])
 
 
-def _for_cmd(word: str, always: bool = False) -> str:
+def quoted_for_cmd(word: str, always: bool = False) -> str:
     """`subprocess.list2cmdline` quotes for the program alone, and would leave `&` or `%PATH%` to the shell."""
     if _PLAIN_ON_WINDOWS.fullmatch(word) and not always:
         return word

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import argparse
+from collections.abc import Iterator, Mapping, Sequence
 
 import pytest
 
-from ..ipc.invocation import Invocation
+from ..ipc.invocation import Invocation, decisive_variables
+from ..system.debug_log import ignoring
 from .options import not_in_rerun
 
 _INVOCATION = pytest.StashKey[Invocation]()
@@ -17,29 +19,60 @@ def invocation_of(config: pytest.Config) -> Invocation:
         targets = tuple(map(str, config.option.file_or_dir or ()))
         pyargs = ("--pyargs",) if config.option.pyargs else ()
         options = tuple(_kept_options(config, [str(word) for word in config.invocation_params.args], targets))
-        config.stash[_INVOCATION] = early_invocation(config)._replace(options=options, targets=pyargs + targets)
+        config.stash[_INVOCATION] = early_invocation(config)._replace(
+            options=options, targets=pyargs + targets, shows_values=_shows_values(config.option)
+        )
     return config.stash[_INVOCATION]
 
 
 def early_invocation(config: pytest.Config) -> Invocation:
     """Until the conftests have added their options, there is no telling a value from a path."""
     words = tuple(str(word) for word in config.invocation_params.args if word != "--native-crash")
-    return Invocation((), words, str(config.rootpath), str(config.invocation_params.dir))
+    return Invocation(
+        options=(),
+        targets=words,
+        root=str(config.rootpath),
+        folder=str(config.invocation_params.dir),
+        variables=decisive_variables(),
+        shows_values=_shows_values(config.known_args_namespace),
+    )
+
+
+def _shows_values(options: argparse.Namespace) -> bool:
+    """pytest prints arguments in long tracebacks, and with `-l` it prints all locals in long and short ones."""
+    style = "long" if getattr(options, "fulltrace", False) else getattr(options, "tbstyle", "auto")
+    return style in ("auto", "long") or (style == "short" and getattr(options, "showlocals", False))
 
 
 def _kept_options(config: pytest.Config, words: list[str], targets: Sequence[str]) -> Iterator[str]:
-    actions = config._parser.optparser._option_string_actions
+    parser = config._parser.optparser
+    if parser.fromfile_prefix_chars:
+        with ignoring(pytest.UsageError):  # The file may be gone, or its path may be relative to another folder.
+            words = parser._read_args_from_files(words)
     left_out = not_in_rerun(config)
-    keeping = False
-    expects_value = False
-    for word in words:
-        action = actions.get(word.partition("=")[0]) or (None if word.startswith("--") else actions.get(word[:2]))
-        if action and not expects_value:
-            keeping = action.dest not in left_out
-            expects_value = word in actions and action.nargs in (None, 1)
-        elif word in targets and not expects_value:
-            keeping = False
-        else:
-            expects_value = False
-        if keeping:
-            yield word
+    for action, spelled in _options(words, parser._option_string_actions, targets):
+        if action.dest == "native_crash_gdb":  # As one word, which advice can replace.
+            yield "=".join(spelled)
+        elif action.dest not in left_out:
+            yield from spelled
+
+
+def _options(
+    words: list[str], actions: Mapping[str, argparse.Action], targets: Sequence[str]
+) -> Iterator[tuple[argparse.Action, list[str]]]:
+    """Yields each option with the words that spell it. A bundle such as `-xvp NAME` is taken apart."""
+    rest = words[::-1]
+    while rest and (word := rest.pop()) != "--":
+        action = actions.get(word.partition("=")[0])
+        if action is None and (action := actions.get(word[:2])) and action.nargs == 0:
+            rest.append("-" + word[2:])
+            word = word[:2]
+        if action is None:
+            continue
+        spelled = [word]
+        if word in actions and isinstance(count := 1 if action.nargs is None else action.nargs, int):
+            spelled += [rest.pop() for _ in range(min(count, len(rest)))]
+        elif word in actions:
+            while rest and not rest[-1].startswith("-") and rest[-1] not in targets:
+                spelled.append(rest.pop())
+        yield action, spelled

@@ -61,7 +61,7 @@ _BY_PLUGIN = {
     "_pytest.debugging": Options(trial={"usepdb": False, "trace": False}),
     "_pytest.capture": Options(trial={"capture": "fd"}),
     "pytest_nativecrash.plugin": Options(
-        "native_crash native_crash_isolate native_crash_gdb native_crash_diagnose native_crash_diagnose_budget "
+        "native_crash native_crash_isolate native_crash_diagnose native_crash_diagnose_budget "
         "native_crash_json native_crash_cores native_crash_scope"
     ),
     "xdist.plugin": Options(

@@ -7,10 +7,12 @@ from dataclasses import replace
 
 import pytest
 
+from ..analysis.masking import masked
 from ..ipc.cancel import Cancellation
 from ..ipc.death import Death
 from ..ipc.invocation import Invocation
 from ..model import Crash, Experiment
+from ..outcome.records import secrets_of_run
 from ..settings import SETTINGS
 from .experiments import follow_ups
 from .ledger import Ledger
@@ -40,7 +42,8 @@ class Diagnostician:
         notes = crash.notes
         if found.nodeid != crash.nodeid:
             notes += (f"The diagnosis is that of {found.nodeid}, which has the same signature.",)
-        return replace(crash, verdict=found.verdict, experiments=found.experiments, notes=notes)
+        diagnosed = replace(crash, verdict=found.verdict, experiments=found.experiments, notes=notes)
+        return masked(diagnosed, secrets_of_run(self._invocation, death.isolation))
 
     def _experiment(self, death: Death, seconds: float) -> Crash:
         with Trials(self._config, self._invocation, death, seconds, self._say, self._cancellation) as trials:

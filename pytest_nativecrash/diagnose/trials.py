@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
+from ..analysis.command import Rerun
 from ..analysis.names import frame_label
 from ..analysis.signature import generalised
 from ..child.ending import death_of
@@ -122,6 +123,9 @@ class Trials:
         launcher: Sequence[str] = ("pytest",),
     ) -> str:
         """The same rerun, for the user's shell."""
+        return self.rerun(scenario).command(flag, env, launcher)
+
+    def rerun(self, scenario: Scenario) -> Rerun:
         targets = [*scenario.tests, self.crash.nodeid if self.crash.phase != "exit" else None]
         rerun = self.invocation.rerun(*targets)
         if scenario.imports:
@@ -133,7 +137,7 @@ class Trials:
             rerun = replace(rerun, options=(*rerun.options, *(f"--deselect={file}" for file in scenario.imports)))
         if len(scenario.tests) > 0 and self._config.pluginmanager.has_plugin("randomly"):
             rerun = replace(rerun, options=(*rerun.options, "-p", "no:randomly"))
-        return rerun.command(flag, self._environment(env), launcher)
+        return replace(rerun, env={**rerun.env, **self._environment(None)})
 
     def _environment(self, env: Mapping[str, str] | None) -> dict[str, str]:
         return {**(self._isolation.env or {}), **(env or {})}

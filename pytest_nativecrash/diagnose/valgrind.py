@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..analysis.blame import culprit_of
-from ..analysis.command import VALGRIND_ENV
+from ..analysis.command import VALGRIND_ENV, VALGRIND_OPTIONS
 from ..analysis.cython import with_pyx_names
 from ..analysis.names import base_name, frame_label
 from ..analysis.roles import Role, role_of
@@ -21,7 +21,6 @@ from ..report.lines import place
 from ..unwind.dwarf.cython import in_pyx
 from .trials import Scenario, Trials
 
-_OPTIONS = ("--undef-value-errors=no", "--fair-sched=yes", "--num-callers=30")
 #: The kinds that damage a heap come first.
 _KINDS = ("InvalidWrite", "InvalidFree", "MismatchedFree", "InvalidRead")
 
@@ -42,9 +41,9 @@ def under_valgrind(trials: Trials, scenario: Scenario) -> Experiment:
         return Experiment("valgrind", finding="left undone: valgrind is not installed")
     # A file for each process, since forked ones would write over each other.
     xml = os.path.join(trials.folder.replace("%", "%%"), "valgrind-%p.xml")
-    launcher = [program, *_OPTIONS, "--xml=yes", f"--xml-file={xml}", "--show-leak-kinds=none", "--vgdb=no"]
+    launcher = [program, *VALGRIND_OPTIONS, "--xml=yes", f"--xml-file={xml}", "--show-leak-kinds=none", "--vgdb=no"]
     outcome = trials.run("valgrind (slow)", scenario, VALGRIND_ENV, launcher)
-    command = trials.command(scenario, VALGRIND_ENV, None, ("valgrind", "-q", *_OPTIONS, "python", "-m", "pytest"))
+    command = trials.rerun(scenario).under_valgrind()
     errors = [error for path in sorted(Path(trials.folder).glob("valgrind-*.xml")) for error in read_errors(path)]
     if not errors:
         finding = "it found no bad access that an extension made or caused" if outcome.ran else outcome.not_reached

@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..system.stdlib import os
 
 if TYPE_CHECKING:
     from ..analysis.command import Rerun
+
+#: The variables that replace or tune an allocator or a sanitizer, and so decide whether a fault shows.
+_DECISIVE_VARIABLE = re.compile(
+    r"LD_PRELOAD|DYLD_INSERT_LIBRARIES|GLIBC_TUNABLES|PYTHONMALLOC|PYTHONDEVMODE"
+    r"|(?:TC|MI)?MALLOC_\w+|Malloc[A-Z]\w+|(?:A|HWA|L|M|T|UB)SAN_OPTIONS"
+)
+
+
+def decisive_variables() -> tuple[tuple[str, str], ...]:
+    return tuple(sorted(entry for entry in os.environ.items() if _DECISIVE_VARIABLE.fullmatch(entry[0])))
 
 
 class Invocation(NamedTuple):
@@ -18,16 +29,23 @@ class Invocation(NamedTuple):
     folder: str
     #: Of `pytest-nativecrash run`, whose targets are what follows `python`.
     is_program: bool = False
+    #: The `decisive_variables` that the run began with.
+    variables: tuple[tuple[str, str], ...] = ()
+    #: Whether records keep the arguments and locals of frames. pytest's traceback style decides.
+    shows_values: bool = True
 
     def rerun(self, *nodeids: str | None) -> Rerun:
         """Of those tests, or of all that the user asked for."""
         from ..analysis.command import Rerun
 
-        return Rerun(self.options, tuple(map(self._argument, filter(None, nodeids))) or self.targets, self.is_program)
+        targets = tuple(dict.fromkeys(map(self._argument, filter(None, nodeids))))
+        return Rerun(self.options, targets or self.targets, self.is_program, env=dict(self.variables))
 
     def _argument(self, nodeid: str) -> str:
         """Node ids start at the root folder, arguments at the current one."""
         file, separator, rest = nodeid.partition("::")
+        if file.endswith(".ipynb"):  # A notebook's cell needs the cells before it.
+            separator = rest = ""
         try:
             path = os.path.relpath(os.path.join(self.root, file), self.folder)
         except ValueError:  # another drive

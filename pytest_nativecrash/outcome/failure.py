@@ -8,6 +8,8 @@ from typing import Any
 
 import pytest
 
+from ..analysis.masking import masked
+from ..compat.invocation import invocation_of
 from ..compat.reporting import plain_longrepr, prepend_to_longrepr
 from ..ipc.death import Death
 from ..model import Advice, Crash
@@ -15,6 +17,7 @@ from ..report import text
 from ..report.headline import headline
 from ..report.safety import printable
 from ..report.section import SECTION, is_own_death
+from .records import secrets_of_run
 
 #: Set where crashes are to be diagnosed before they are reported.
 DIAGNOSE = pytest.StashKey[Callable[[Crash, Death | None], Crash]]()
@@ -22,7 +25,9 @@ DIAGNOSE = pytest.StashKey[Callable[[Crash, Death | None], Crash]]()
 
 def attach(config: pytest.Config, report: Any, crashes: Sequence[Crash], death: Death | None = None) -> None:
     """A death, if there is one, comes first in `crashes`."""
-    crashes = [_with_added_advice(config, crash) for crash in crashes]
+    # This process has loaded the conftests, so it may know secrets that the one which made the records did not.
+    secrets = secrets_of_run(invocation_of(config), death.isolation if death else None)
+    crashes = [_with_added_advice(config, masked(crash, secrets), secrets) for crash in crashes]
     if report.failed and DIAGNOSE in config.stash:
         crashes = [config.stash[DIAGNOSE](crash, death) for crash in crashes]
     report.native_crashes = [*getattr(report, "native_crashes", ()), *(crash.to_json() for crash in crashes)]
@@ -46,7 +51,7 @@ def attach(config: pytest.Config, report: Any, crashes: Sequence[Crash], death: 
         report.sections.append((SECTION, body))
 
 
-def _with_added_advice(config: pytest.Config, crash: Crash) -> Crash:
+def _with_added_advice(config: pytest.Config, crash: Crash, secrets: set[str]) -> Crash:
     try:
         added = []
         for answer in config.hook.pytest_nativecrash_advice(crash=crash, config=config):
@@ -55,5 +60,6 @@ def _with_added_advice(config: pytest.Config, crash: Crash) -> Crash:
             if not isinstance(advice, Advice) or not isinstance(advice.text, str):
                 raise TypeError(f"expected a pytest_nativecrash.Advice with a text, got {advice!r}")
     except Exception as error:
-        return replace(crash, notes=(*crash.notes, f"A pytest_nativecrash_advice hook failed: {error!r}"))
-    return replace(crash, advice=(*added, *crash.advice))
+        note = f"A pytest_nativecrash_advice hook failed: {error!r}"
+        return masked(replace(crash, notes=(*crash.notes, note)), secrets)
+    return masked(replace(crash, advice=(*added, *crash.advice)), secrets) if added else crash

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 
+from ..analysis.masking import masked_text, secrets_in_environment, secrets_in_record, secrets_in_words
 from ..ipc.observation import Observation
 from ..ipc.shared_state import SharedState
 from ..model import Crash
 from ..report.output import without_traces
 from ..report.safety import clip, printable
+from ..system.stdlib import os
 
 # A sanitizer's report or a trace of templates can be this long.
 SCANNED_BYTES = 1 << 18
@@ -35,6 +38,11 @@ def dump_of(shared: SharedState, observation: Observation) -> list[str]:
     return dump[max(start, 0) :].decode("utf-8", "replace").split("\n")
 
 
+def own_secrets() -> set[str]:
+    """Returns the secrets in this process's environment and command line, which a test's process inherits."""
+    return secrets_in_environment(os.environ) | secrets_in_words(sys.orig_argv)
+
+
 def last_output(
     shared: SharedState, observation: Observation, sections: Iterable[tuple[str, str]], crash: Crash
 ) -> str | None:
@@ -46,9 +54,11 @@ def last_output(
         for name in ("stdout", "stderr", "log")
     }
     streams["captured by a fixture"] = observation.diverted[-_KEPT_BYTES:].decode("utf-8", "replace")
+    secrets = own_secrets() | secrets_in_record(observation.evidence)
     lines = []
     for name, text in streams.items():
-        text = without_traces(text, crash)[-_KEPT_BYTES:]
+        # Masked before it is cut, which could part a secret from its name.
+        text = masked_text(without_traces(text, crash)[-2 * _KEPT_BYTES :], secrets)[-_KEPT_BYTES:]
         if text.strip():
             tail = printable(text).rstrip().split("\n")[-_KEPT_LINES:]
             lines += [f"[{name}]", *(clip(line, _WIDEST) for line in tail)]

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..analysis import analyse
+from ..analysis.masking import masked, secrets_in_environment, secrets_in_record, secrets_in_words, without_values
 from ..analysis.printed import with_printed
 from ..evidence import Evidence
+from ..ipc.child_spec import Isolation
 from ..ipc.invocation import Invocation
 from ..ipc.observation import Observation, one_for_each_process
 from ..ipc.shared_state import SharedState
@@ -17,14 +19,26 @@ from ..system.debug_log import ignoring
 from ..system.stdlib import open, os
 from ..traces import read_traces
 from .environment import environment_of
-from .output import dump_of, printed_lines
+from .numpy_abi import numpy_mismatch
+from .output import dump_of, own_secrets, printed_lines
 
 
 def record_of(evidence: Evidence, nodeid: str | None, phase: str | None, process: str, invocation: Invocation) -> Crash:
+    secrets = secrets_of_run(invocation) | secrets_in_record(evidence)
+    # The evidence is masked too, so that the signature is the same whatever a secret's value is.
+    evidence = masked(evidence if invocation.shows_values else without_values(evidence), secrets)
     crash = analyse(evidence, nodeid, invocation.rerun(nodeid))
     culprit, location = (with_source(frame, invocation.folder) for frame in (crash.culprit, crash.python_location))
     crash = replace(crash, phase=phase, process=process, culprit=culprit, python_location=location)
-    return replace(crash, environment=environment_of(crash))
+    advice = (*numpy_mismatch(crash, evidence.libraries), *crash.advice)
+    return masked(replace(crash, advice=advice, environment=environment_of(crash)), secrets)
+
+
+def secrets_of_run(invocation: Invocation, isolation: Isolation | None = None) -> set[str]:
+    """Returns the secrets in the run's command line, in this process's environment and in a test's marker."""
+    words = [*invocation.options, *invocation.targets]
+    of_marker = secrets_in_environment(isolation.env) if isolation and isolation.env else set()
+    return own_secrets() | secrets_in_words(words) | of_marker
 
 
 def observed_record(observation: Observation, process: str, invocation: Invocation) -> Crash:

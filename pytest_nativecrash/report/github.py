@@ -6,6 +6,7 @@ import contextlib
 import html
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 
 from ..model import Crash
 from .headline import headline
@@ -26,26 +27,39 @@ def publish(crashes: Sequence[Crash], root: str) -> list[str]:
     if crashes and path:
         with contextlib.suppress(OSError), open(path, "ab") as file:
             file.write(step_summary(crashes, workspace, _LARGEST_SUMMARY - file.tell()))
-    return [annotation(members, workspace) for members in group(crashes).values()]
+    return [annotation(members, workspace, root) for members in group(crashes).values()]
 
 
-def annotation(members: Sequence[Crash], workspace: str) -> str:
-    """One `::error` for the crashes of one signature."""
+def annotation(members: Sequence[Crash], workspace: str, root: str) -> str:
+    """Returns one `::error` for the crashes of one signature. Node ids start at `root`."""
     crash = members[0]
-    properties = {}
-    if (where := crash.python_location) and where.file:
-        properties = {
-            "file": where.file.removeprefix(workspace.rstrip(os.sep) + os.sep),
-            "line": str(where.line or 1),
-        }
-    elif crash.nodeid:
-        properties = {"file": crash.nodeid.partition("::")[0]}
+    properties = _place(crash, workspace, root)
     properties["title"] = clip(headline(crash), 200)
     listed = ",".join(
         f"{name}={_escaped(value).replace(':', '%3A').replace(',', '%2C')}" for name, value in properties.items()
     )
     message = "\n".join([*tests_of(list(members)), "", plain(crash, root=workspace)])
     return f"::error {listed}::{_escaped(clip(message, _LONGEST_ANNOTATION))}"
+
+
+def _place(crash: Crash, workspace: str, root: str) -> dict[str, str]:
+    """GitHub can mark only a file of the repository, so a line in an installed package gives way to its caller."""
+    frames = [crash.python_location, *(frame for frame in crash.frames if frame.language == "python")]
+    places = [(frame.file, frame.line) for frame in frames if frame and frame.file]
+    places += [(crash.nodeid.partition("::")[0], None)] if crash.nodeid else []
+    for file, line in places:
+        if not file.startswith("<") and (path := _in_workspace(os.path.join(root, file), workspace)):
+            return {"file": path, "line": str(line)} if line else {"file": path}
+    # In a container the checkout may be mounted elsewhere. It is then most likely pytest's root folder.
+    return _place(crash, root, root) if workspace != root else {}
+
+
+def _in_workspace(path: str, workspace: str) -> str | None:
+    for resolve in (os.path.abspath, os.path.realpath):
+        with contextlib.suppress(ValueError):
+            relative = PurePath(resolve(path)).relative_to(resolve(workspace))
+            return None if {"site-packages", "dist-packages"} & set(relative.parts) else relative.as_posix()
+    return None
 
 
 def step_summary(crashes: Sequence[Crash], workspace: str, most_bytes: int) -> bytes:

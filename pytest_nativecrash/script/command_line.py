@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import zipimport
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
@@ -30,7 +31,7 @@ class Command(NamedTuple):
         first = self.program[0]
         if first.startswith("-"):
             return os.getcwd()
-        return first if os.path.isdir(first) else os.path.dirname(os.path.realpath(first))
+        return first if os.path.isdir(first) or _is_in_archive(first) else os.path.dirname(os.path.realpath(first))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -45,7 +46,7 @@ def parse(words: Sequence[str]) -> Command:
     options = parser.parse_args(own)
     if not program or program == ["-m"]:
         parser.error("give a SCRIPT, or -m MODULE")
-    if not program[0].startswith("-") and not os.path.exists(program[0]):
+    if not program[0].startswith("-") and not os.path.exists(program[0]) and not _is_in_archive(program[0]):
         parser.error(f"cannot open {program[0]!r}: no such file")
     if options.json is not None and (reason := why_not_writable(options.json)):
         parser.error(f"--json: {reason}")
@@ -79,6 +80,15 @@ def _split(words: Sequence[str]) -> tuple[list[str], list[str]]:
             return list(words[:index]), program
         index += 2 if words[index] in _TAKE_A_VALUE else 1
     return list(words[:index]), list(words[index:])
+
+
+def _is_in_archive(path: str) -> bool:
+    """Python runs the `__main__.py` of a zip file, or of a folder inside one."""
+    try:
+        zipimport.zipimporter(path)
+    except (ImportError, OSError, EOFError):
+        return False
+    return True
 
 
 def _seconds(text: str) -> float:

@@ -36,8 +36,12 @@ def report_ending(
     own = [replace(crash, command=(sys.executable, *command.program)) for crash in filter(None, [death, *raised])]
     crashes = own + _of_subprocesses(shared, invocation)
     if crashes:
+        from ..analysis.masking import masked
+        from ..outcome.records import secrets_of_run
         from ..report import text
 
+        secrets = secrets_of_run(invocation)
+        crashes = [masked(crash, secrets) for crash in crashes]
         # The output is on the screen already.
         _say("\n" + text.body([replace(crash, output=None) for crash in crashes], command.verbose, invocation.folder))
     if command.json_path:

@@ -6,7 +6,7 @@ import json
 import sys
 from collections.abc import Sequence
 
-from ..ipc.invocation import Invocation
+from ..ipc.invocation import Invocation, decisive_variables
 from ..ipc.shared_state import SharedState
 from ..ipc.status import Phase
 from ..system import CAN_HOLD
@@ -34,7 +34,8 @@ def main(words: Sequence[str]) -> int:
         print(f"pytest-nativecrash run: cannot use the temporary folder; set TMPDIR: {error}", file=sys.stderr)
         return 2
     try:
-        invocation = Invocation(command.rerun_options, command.program, os.getcwd(), os.getcwd(), is_program=True)
+        folder, variables = os.getcwd(), decisive_variables()
+        invocation = Invocation(command.rerun_options, command.program, folder, folder, True, variables)
         pid, returncode, signals = _watch(command, shared, invocation)
         may_have_died = _may_have_died(shared, returncode)
         if not (may_have_died or shared.inbox or shared.journal or command.json_path):

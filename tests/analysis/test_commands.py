@@ -1,16 +1,21 @@
 """Commands for a program that is no test, and for the Windows shell."""
 
+import subprocess
+import sys
+from dataclasses import replace
+
 import pytest
 
 from pytest_nativecrash import Frame, Thread
 from pytest_nativecrash.analysis import analyse
-from pytest_nativecrash.analysis.command import Rerun
+from pytest_nativecrash.analysis.command import VALGRIND_OPTIONS, Rerun
 from pytest_nativecrash.evidence import Evidence
+from pytest_nativecrash.ipc.invocation import Invocation
 
-from ..support import FREE_THREADED
+from ..support import FREE_THREADED, need
 
 MALLOC = "" if FREE_THREADED else "PYTHONMALLOC=malloc "
-PROGRAM = Rerun(("--timeout=5",), ("train.py", "two words"), is_program=True, on_windows=False)
+PROGRAM = Rerun(("--timeout=5",), ("train.py", "two words"), is_program=True, on_windows=False, python="/v/python")
 
 
 def fault(function, library):
@@ -27,8 +32,14 @@ def fault(function, library):
             fault("f", "libmxnet.so"),
             "MXNET_ENGINE_TYPE=NaiveEngine pytest-nativecrash run --timeout=5 train.py 'two words'",
         ),
-        (fault("malloc", "libc.so.6"), f"{MALLOC}valgrind -q python train.py 'two words'"),
-        (Evidence(signal="SIGSEGV"), "gdb -batch -ex run -ex 'thread apply all bt' --args python train.py 'two words'"),
+        (
+            fault("malloc", "libc.so.6"),
+            f"{MALLOC}valgrind -q {' '.join(VALGRIND_OPTIONS)} /v/python train.py 'two words'",
+        ),
+        (
+            Evidence(signal="SIGSEGV"),
+            "gdb -batch -ex run -ex 'thread apply all bt' --args /v/python train.py 'two words'",
+        ),
     ],
 )
 def test_a_program_is_given_none_of_pytests_flags(evidence, command):
@@ -56,3 +67,30 @@ def test_quoting_for_cmd(target, quoted):
 
 def test_variables_for_cmd():
     assert Rerun(on_windows=True).command(None, {"OMP_NUM_THREADS": "1"}) == 'set "OMP_NUM_THREADS=1" && pytest'
+
+
+def test_a_gdb_mode_gives_way_to_the_advised_one_and_to_valgrind():
+    rerun = Rerun(("--native-crash-gdb=off",), ("t.py",), on_windows=False)
+    assert rerun.command() == "pytest --native-crash --native-crash-gdb=off t.py"
+    assert rerun.command("--native-crash-gdb=attach") == "pytest --native-crash-gdb=attach t.py"
+    assert rerun.under_valgrind().endswith(f"{sys.executable} -m pytest t.py")
+
+
+def test_gdb_does_not_preload_the_programs_libraries():
+    rerun = replace(PROGRAM, env={"LD_PRELOAD": "libasan.so"})
+    assert rerun.under_debugger(["gdb", "--args"]).startswith("gdb --args env LD_PRELOAD=libasan.so /v/python")
+
+
+def test_a_notebook_is_run_from_its_first_cell():
+    rerun = Invocation((), (), "/w", "/w").rerun("book.ipynb::Cell 1", "book.ipynb::Cell 4")
+    assert rerun.targets == ("book.ipynb",)
+
+
+def test_ldd_shows_the_missing_symbol_and_not_pythons(tmp_path):
+    source, library = tmp_path / "ext.c", tmp_path / "ext.so"
+    source.write_text("void PyErr_Clear(void), gone(void); void f(void) { PyErr_Clear(); gone(); }")
+    subprocess.run([need("gcc"), "-shared", "-fPIC", source, "-o", library], check=True)
+    advice = analyse(Evidence(kind="load-error", message=f"{library}: undefined symbol: gone")).advice[0]
+    printed = subprocess.run(advice.command, shell=True, capture_output=True, text=True)
+    assert "gone" in printed.stdout
+    assert "PyErr_Clear" not in printed.stdout + printed.stderr

@@ -31,6 +31,16 @@ def test_rerun_command_keeps_the_projects_options(project):
     assert by_id(crash.advice)["rerun"].command == command
 
 
+def test_rerun_command_keeps_what_brings_the_crash_back(project):
+    project.write("", "helpers.py").write("from faults import lib\ndef test_it(): lib.aborts()")
+    flags = ["-xvp", "helpers", "-qsk", "test_it", "-vWerror::BytesWarning", "-rfE", "--native-crash-gdb", "off"]
+    crash = project.run(GUARD, *flags, ".", env={"LD_PRELOAD": "libm.so.6", "MALLOC_PERTURB_": "165"}).crash()
+    assert by_id(crash.advice)["rerun"].command.endswith(
+        "LD_PRELOAD=libm.so.6 MALLOC_PERTURB_=165 pytest --native-crash -p helpers -s -Werror::BytesWarning "
+        "--native-crash-gdb=off test_it.py::test_it"
+    )
+
+
 @both_modes
 @pytest.mark.parametrize(
     "plugins",

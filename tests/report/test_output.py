@@ -137,7 +137,7 @@ def test_github_actions(project):
 
 def test_annotation_keeps_text_as_text():
     crash = Crash("abort", "a,b.py::t", message="100%\r\n::stop-commands::x ##[error]y" + "z" * 9000)
-    line = github.annotation([crash], "/w")
+    line = github.annotation([crash], "/w", "/w")
     properties, _, message = line.removeprefix("::error ").partition("::")
     assert properties.startswith("file=a%2Cb.py,title=Abort%3A 100%25")
     assert not {"\r", "\n"} & set(line)

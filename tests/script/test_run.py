@@ -1,6 +1,8 @@
 """`pytest-nativecrash run`, beside plain `python`."""
 
+import importlib.metadata
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -217,3 +219,19 @@ def test_modes_that_are_set_through_the_output_reach_the_keyboard(project):
     terminal.expect_exact("ready")
     terminal.send("k")
     assert "b'k'" in terminal.read()
+
+
+@pytest.mark.parametrize("target", ["app", "app/train.py", "app.zip", "all.zip/app"])
+def test_folders_and_archives_run_as_under_python(project, target):
+    for name in ("__main__", "train"):
+        project.write(SURROUNDINGS + "import random\nprint(random.OURS)", f"app/{name}.py")
+    project.write("OURS = 1", "app/random.py")
+    shutil.make_archive(project.folder / "app", "zip", project.folder / "app")
+    shutil.make_archive(project.folder / "all", "zip", project.folder, "app")
+    plain, ours = (call(project, *how, target, "-v") for how in (PYTHON, RUN))
+    assert (ours.returncode, ours.stdout, ours.stderr) == (0, plain.stdout, plain.stderr)
+
+
+def test_version(project):
+    printed = call(project, *RUN[:-1], "--version").stdout
+    assert printed == f"pytest-nativecrash {importlib.metadata.version('pytest-nativecrash')}\n"

@@ -3,8 +3,9 @@
 import json
 import os
 import sys
+from importlib.machinery import PathFinder
 
-_LOADED_BY_PYTHON = {"os", "site", "encodings", "sitecustomize", "abc", "codecs", "io", "stat", "posixpath"}
+_LOADED_BY_PYTHON = {"__main__", "os", "site", "encodings", "sitecustomize", "abc", "codecs", "io", "stat", "posixpath"}
 
 
 def _start() -> None:
@@ -25,11 +26,14 @@ def _start() -> None:
 
 def _forget_shadowed(folder: str) -> None:
     """The program's own `random.py` must win over a module that only we have imported."""
+    was_cached = folder in sys.path_importer_cache
     for name in {name.partition(".")[0] for name in sys.modules} - _LOADED_BY_PYTHON - set(sys.builtin_module_names):
-        path = os.path.join(folder, name)
-        if name != "pytest_nativecrash" and (os.path.isfile(f"{path}.py") or os.path.isfile(f"{path}/__init__.py")):
+        # A folder without `__init__.py` has no loader, and shadows nothing.
+        if name != "pytest_nativecrash" and (spec := PathFinder.find_spec(name, [folder])) and spec.loader:
             for loaded in [loaded for loaded in sys.modules if loaded.partition(".")[0] == name]:
                 del sys.modules[loaded]
+    if not was_cached:
+        sys.path_importer_cache.pop(folder, None)
 
 
 if __name__ == "sitecustomize":
