@@ -36,6 +36,8 @@ class Settings(NamedTuple):
     sanitizers: str
     show_locals: bool
     no_replay: tuple[str, ...]
+    #: The unwinder and gdb may ask the servers in DEBUGINFOD_URLS.
+    debuginfod: bool
 
 
 SETTINGS = pytest.StashKey[Settings]()
@@ -107,6 +109,9 @@ _OPTIONS = (
         False,
     ),
     _Option("native_crash_no_replay", "args", "plugins that do not hear the earlier tests after a crash", [], False),
+    _Option(
+        "native_crash_debuginfod", None, "let the unwinder and gdb ask the servers in DEBUGINFOD_URLS", False, False
+    ),
 )
 _CHOICES = {
     "native_crash_gdb": GDB_MODES,
@@ -154,6 +159,7 @@ def resolve(config: pytest.Config, flags: argparse.Namespace) -> Settings:
         sanitizers=value["sanitizers"],
         show_locals=bool(getattr(flags, "showlocals", False)),
         no_replay=_names(value["no_replay"]),
+        debuginfod=bool(value["debuginfod"]),
     )
 
 

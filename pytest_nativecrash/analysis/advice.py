@@ -6,7 +6,7 @@ import itertools
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..evidence import Evidence
 from ..model import STUCK_KINDS, Advice, Frame
@@ -79,8 +79,7 @@ def _switch(engine: Engine, case: Case) -> Advice:
     if not engine.plugin:
         return Advice(engine.id, engine.text, case.with_variables(engine.env))
     if case.tests:
-        rerun = replace(case.tests, options=("-p", engine.plugin, *case.tests.options))
-        return Advice(engine.id, engine.text, rerun.command())
+        return Advice(engine.id, engine.text, case.tests.with_plugin(engine.plugin).command())
     return Advice(engine.id, f"{engine.text.removesuffix(':')}, begin the program with {engine.statement}.")
 
 

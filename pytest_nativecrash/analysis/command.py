@@ -7,7 +7,7 @@ import re
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 #: Python's own allocator hides its blocks from valgrind. A free-threaded Python will not start without it.
 VALGRIND_ENV = {} if "t" in getattr(sys, "abiflags", "") else {"PYTHONMALLOC": "malloc"}
@@ -30,12 +30,16 @@ class Rerun:
     env: Mapping[str, str] = field(default_factory=dict)
     #: The interpreter's own path. `python` may be a script such as pyenv's shim, which a tool would examine instead.
     python: str = sys.executable
+    #: The words that start pytest.
+    launcher: tuple[str, ...] = ("pytest",)
+
+    def with_plugin(self, name: str) -> Rerun:
+        return replace(self, options=("-p", name, *self.options))
 
     def command(
         self,
         flag: str | None = "--native-crash",
         env: Mapping[str, str] | None = None,
-        launcher: Sequence[str] = ("pytest",),
     ) -> str:
         """`flag` is None when another tool watches the tests."""
         env = {**self.env, **(env or {})}
@@ -43,14 +47,14 @@ class Rerun:
             return shell_line(["pytest-nativecrash", "run", *self.options, *self.targets], env, self.on_windows)
         keeps_gdb_mode = flag is not None and not flag.startswith(_GDB_OPTION)
         options = [option for option in self.options if keeps_gdb_mode or not option.startswith(_GDB_OPTION)]
-        words = [*launcher, *([flag] if flag else []), *options, *self.targets]
+        words = [*self.launcher, *([flag] if flag else []), *options, *self.targets]
         return shell_line(words, env, self.on_windows)
 
     def under_valgrind(self) -> str:
         words = ["valgrind", "-q", *VALGRIND_OPTIONS, self.python]
         if self.is_program:
             return shell_line([*words, *self.targets], {**self.env, **VALGRIND_ENV}, self.on_windows)
-        return self.command(None, VALGRIND_ENV, [*words, "-m", "pytest"])
+        return replace(self, launcher=(*words, "-m", "pytest")).command(None, VALGRIND_ENV)
 
     def under_debugger(self, debugger: Sequence[str]) -> str:
         """Runs a program. The variables follow the debugger's name, which must not preload their libraries itself."""

@@ -183,7 +183,7 @@ def _rewritten(value: Any, edit: Callable[[str, Iterable[_Span]], str], field: s
     if field == "command":
         return tuple(map(edit, value, _in_words(value)))
     if isinstance(value, str):
-        if field in ("arguments", "locals"):
+        if field in ("arguments", "locals", "subtest_parameters"):
             return edit(value, _in_variable(value))
         return edit(value, _in_text(value, only_strings=field == "source"))
     if type(value) is tuple:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 
 import pytest
 
 from ..ipc.invocation import Invocation, decisive_variables
 from ..system.debug_log import ignoring
+from ..system.stdlib import os
 from .options import not_in_rerun
 
 _INVOCATION = pytest.StashKey[Invocation]()
@@ -28,13 +30,15 @@ def invocation_of(config: pytest.Config) -> Invocation:
 def early_invocation(config: pytest.Config) -> Invocation:
     """Until the conftests have added their options, there is no telling a value from a path."""
     words = tuple(str(word) for word in config.invocation_params.args if word != "--native-crash")
+    folder = str(config.invocation_params.dir)
     return Invocation(
         options=(),
         targets=words,
         root=str(config.rootpath),
-        folder=str(config.invocation_params.dir),
+        folder=folder,
         variables=decisive_variables(),
         shows_values=_shows_values(config.known_args_namespace),
+        imports_from_folder=folder in sys.path and not os.path.exists(os.path.join(folder, "conftest.py")),
     )
 
 

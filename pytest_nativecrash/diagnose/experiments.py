@@ -7,7 +7,9 @@ import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from ..analysis.blame import suspects
 from ..analysis.engines import ENGINES, Engine
+from ..analysis.names import frame_label
 from ..model import Crash, Experiment, Thread
 from ..report.headline import has_python, headline
 from ..system import CAN_HOLD
@@ -30,8 +32,8 @@ def follow_ups(trials: Trials) -> Iterator[tuple[str, Callable[[Scenario], Exper
 
 def _synchronously(trials: Trials, engine: Engine, scenario: Scenario) -> Experiment:
     env = {**engine.env, **engine.experiment_env}
-    launcher = ("pytest", "-p", engine.plugin) if engine.plugin else ("pytest",)
-    command = trials.command(scenario, env, launcher=launcher)
+    rerun = trials.rerun(scenario)
+    command = (rerun.with_plugin(engine.plugin) if engine.plugin else rerun).command(env=env)
     if engine.plugin:
         env["PYTEST_PLUGINS"] = ",".join(filter(None, [os.environ.get("PYTEST_PLUGINS"), engine.plugin]))
     outcome = trials.run(engine.id, scenario, env)
@@ -80,7 +82,7 @@ def _reported(name: str, command: str, outcome: Outcome, finding: str) -> Experi
 
 
 def _callers(crash: Crash) -> str:
-    callers = crash.signature.split(" | ")[2:]
+    callers = [frame_label(frame) for frame in suspects(crash.frames)[1:3]]
     return f", called from {' ← '.join(callers)}" if callers else ""
 
 

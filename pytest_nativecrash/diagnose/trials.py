@@ -120,10 +120,9 @@ class Trials:
         scenario: Scenario,
         env: Mapping[str, str] | None = None,
         flag: str | None = "--native-crash",
-        launcher: Sequence[str] = ("pytest",),
     ) -> str:
         """The same rerun, for the user's shell."""
-        return self.rerun(scenario).command(flag, env, launcher)
+        return self.rerun(scenario).command(flag, env)
 
     def rerun(self, scenario: Scenario) -> Rerun:
         targets = [*scenario.tests, self.crash.nodeid if self.crash.phase != "exit" else None]

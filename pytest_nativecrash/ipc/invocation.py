@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..system.stdlib import os
@@ -33,13 +34,19 @@ class Invocation(NamedTuple):
     variables: tuple[tuple[str, str], ...] = ()
     #: Whether records keep the arguments and locals of frames. pytest's traceback style decides.
     shows_values: bool = True
+    #: The current folder is on `sys.path`, and no conftest of its own puts it there. `python -m pytest` does so.
+    imports_from_folder: bool = False
 
     def rerun(self, *nodeids: str | None) -> Rerun:
         """Of those tests, or of all that the user asked for."""
         from ..analysis.command import Rerun
 
         targets = tuple(dict.fromkeys(map(self._argument, filter(None, nodeids))))
-        return Rerun(self.options, targets or self.targets, self.is_program, env=dict(self.variables))
+        targets = targets or self.targets
+        # pytest itself puts a test file's folder on the path.
+        finds_folder = any(os.path.split(target.partition("::")[0])[0] == "" and ".py" in target for target in targets)
+        launcher = (sys.executable, "-m", "pytest") if self.imports_from_folder and not finds_folder else ("pytest",)
+        return Rerun(self.options, targets, self.is_program, env=dict(self.variables), launcher=launcher)
 
     def _argument(self, nodeid: str) -> str:
         """Node ids start at the root folder, arguments at the current one."""

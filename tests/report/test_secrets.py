@@ -41,7 +41,8 @@ def test_no_output_holds_a_secret(project, flags):
             print("using", os.environ["DEPLOY_TOKEN"], os.environ["LOADED_SECRET"], flush=True)
             os._exit(3)
         def test_message():
-            print(f"terminate called after throwing an instance of 'E'\n  what():  no pg://me:{MARK}@db", file=sys.stderr)
+            print("terminate called after throwing an instance of 'E'", file=sys.stderr)
+            print(f"  what():  no pg://me:{MARK}@db", file=sys.stderr)
             os.abort()
         def test_program(): subprocess.run(["sh", "-c", f"API_KEY={MARK}; kill -SEGV $$", "--token", MARK])
         @pytest.mark.isolate(env={"MARKER_TOKEN": MARK + "-of-marker"})
