@@ -32,6 +32,7 @@ class Evidence:
     message: str | None = None
     fault_address: int | None = None
     stack_pointer: int | None = None
+    program_counter: int | None = None
     instruction: str | None = None
     #: Innermost first and starting at the fault: signal handler frames are already cut off.
     threads: tuple[Thread, ...] = ()

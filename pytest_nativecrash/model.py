@@ -124,6 +124,8 @@ class Crash:
     output: str | None = None
     command: tuple[str, ...] | None = None
     environment: Environment | None = None
+    #: "execute" when the processor was sent to `fault_address` for its next instruction.
+    fault_access: str | None = None
 
     @property
     def frames(self) -> tuple[Frame, ...]:

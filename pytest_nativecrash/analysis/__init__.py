@@ -26,6 +26,7 @@ def analyse(evidence: Evidence, nodeid: str | None = None, rerun: Rerun | None =
     kind = kind_of(evidence)
     blamed = suspects(evidence.frames[helper_depth(evidence) :])
     culprit = next(iter(blamed), None)
+    was_executed = evidence.fault_address is not None and evidence.fault_address == evidence.program_counter
     advice: list[Advice] = []
     notes = list(evidence.notes)
     for rule in RULES:
@@ -41,6 +42,7 @@ def analyse(evidence: Evidence, nodeid: str | None = None, rerun: Rerun | None =
         exit_status=evidence.exit_status,
         message=evidence.message,
         fault_address=None if evidence.fault_address is None else hex(evidence.fault_address),
+        fault_access="execute" if was_executed else None,
         culprit=culprit,
         python_location=python_location_of(evidence.threads, nodeid),
         threads=evidence.threads,

@@ -17,6 +17,7 @@ _RUNNER_FILES = re.compile(
     r"|[/\\](?:pytest|py\.test|runpy\.py|(?:pytest_rerunfailures|_hypothesis_\w+)\.py)$|^<frozen runpy>$|^<string>$"
 )
 _INSTALLED_FILES = re.compile(r"[/\\](?:site|dist)-packages[/\\]|[/\\]lib(?:64)?/python\d[\d.t]*/|\\Lib\\|^<")
+_STANDARD_FILES = re.compile(r"(?:[/\\]lib(?:64)?/python\d[\d.t]*/|\\Lib\\)(?!(?:site|dist)-packages[/\\])|^<frozen ")
 #: How many frames of headers may lie between a fault and the author's frame that is blamed for it.
 _NEAR = 12
 
@@ -64,6 +65,10 @@ def is_runner(frame: Frame) -> bool:
 
 def is_installed(frame: Frame) -> bool:
     return bool(_INSTALLED_FILES.search(frame.file or ""))
+
+
+def is_standard_library(frame: Frame) -> bool:
+    return bool(_STANDARD_FILES.search(frame.file or ""))
 
 
 def is_users(frame: Frame, nodeid: str | None) -> bool:

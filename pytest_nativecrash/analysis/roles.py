@@ -110,9 +110,13 @@ def is_sanitizer(frame: Frame) -> bool:
     return bool(SANITIZERS.match(base_name(frame.library or "")) or SANITIZERS.match(frame.function or ""))
 
 
+def is_glue(frame: Frame) -> bool:
+    """Tell whether a binding generator, such as pybind11 or Cython, wrote this function."""
+    return bool(frame.function and BORROWED_FUNCTIONS.match(short_name(frame.function)))
+
+
 def is_borrowed(frame: Frame) -> bool:
-    named = frame.function and BORROWED_FUNCTIONS.match(short_name(frame.function))
-    return frame.language == "native" and bool(named or BORROWED_FILES.search(frame.file or ""))
+    return frame.language == "native" and (is_glue(frame) or bool(BORROWED_FILES.search(frame.file or "")))
 
 
 def logs_fatal_error(frame: Frame) -> bool:

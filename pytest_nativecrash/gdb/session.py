@@ -11,6 +11,7 @@ from pygdbmi.gdbmiparser import parse_response
 
 from ..demangle import demangle
 from ..model import Frame
+from ..system.debug_log import ignoring
 from ..system.stdlib import os, resource, time
 from ..system.tool import Tool, ToolError
 from ..unwind.stacks import MOST_GDB_FRAMES, NativeStacks, RawFrame
@@ -30,6 +31,7 @@ _SETTINGS = (
     "set print elements 80",
     "set print max-depth 2",
     "set auto-load libthread-db off",
+    "set debuginfod enabled off",
     # With no files to read, gdb starts at once and sets no breakpoint in the loader.
     "set sysroot /dev/null",
 )
@@ -39,14 +41,10 @@ class GdbRefusal(ToolError):
     """gdb answered a command with an error, and can be asked again."""
 
 
-def debuginfod_setting() -> str:
-    return f"set debuginfod enabled {'on' if os.environ.get('DEBUGINFOD_URLS') else 'off'}"
-
-
 class Gdb:
     def __init__(self, program: str, pid: int, seconds: float) -> None:
         self.pid, self._seconds = pid, seconds
-        settings = [word for setting in (*_SETTINGS, debuginfod_setting()) for word in ("-iex", setting)]
+        settings = [word for setting in _SETTINGS for word in ("-iex", setting)]
         try:
             self.tool = Tool([program, "--interpreter=mi", "-nx", "-q", *settings])
         except OSError as error:
@@ -64,6 +62,13 @@ class Gdb:
             self.console("set sysroot /")
         self.command(f"-target-attach {self.pid}")
         self.wait_for_stop()
+
+    def use_debuginfod(self) -> None:
+        """Let gdb ask the servers in DEBUGINFOD_URLS for the symbols that it has yet to load."""
+        if urls := " ".join(os.environ.get("DEBUGINFOD_URLS", "").split()):
+            with ignoring(GdbRefusal):  # This gdb is too old, or was built without debuginfod.
+                self.console(f"set debuginfod urls {urls}")
+                self.console("set debuginfod enabled on")
 
     def command(self, text: str) -> Record:
         try:

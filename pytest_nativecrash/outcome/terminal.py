@@ -15,6 +15,8 @@ from ..report.lines import Line
 from ..report.section import SECTION, is_own_death
 
 Gathered = Sequence[tuple[Any, list[Crash]]]
+#: The first test that was printed with each signature and path to the fault.
+_Shown = dict[tuple[str, tuple[str, ...]], str]
 
 _MARKUP = {
     "headline": {"red": True, "bold": True},
@@ -30,7 +32,7 @@ _FRAMES_WHEN_SHORT = 8
 class _Failure:
     """Stands in for a report's `longrepr` while the terminal prints it."""
 
-    def __init__(self, config: pytest.Config, report: Any, crashes: list[Crash], shown: dict[str, str]) -> None:
+    def __init__(self, config: pytest.Config, report: Any, crashes: list[Crash], shown: _Shown) -> None:
         self._config, self._crashes, self._shown = config, crashes, shown
         self._original, self._name = report.longrepr, report.nodeid
         if hasattr(report.longrepr, "reprcrash"):
@@ -58,16 +60,17 @@ class _Failure:
         option, root = self._config.option, str(self._config.invocation_params.dir)
         if option.showcapture == "no":
             crash = replace(crash, output=None)
-        if crash.signature in self._shown and crash.frames:
-            return text.repeated(crash, self._shown[crash.signature], root)
-        self._shown[crash.signature] = self._name
+        stack = crash.signature, summary.path_to_fault(crash)
+        if stack in self._shown and crash.frames:
+            return text.repeated(crash, self._shown[stack], root)
+        self._shown[stack] = self._name
         verbose = self._config.get_verbosity() >= 2 or option.fulltrace
         return text.render(crash, verbose, root, _FRAMES_WHEN_SHORT if option.tbstyle == "short" else text.FRAMES_SHOWN)
 
 
 @contextlib.contextmanager
 def shown_once(config: pytest.Config, gathered: Gathered) -> Iterator[None]:
-    shown: dict[str, str] = {}
+    shown: _Shown = {}
     swapped = [
         (report, report.longrepr, crashes)
         for report, crashes in gathered

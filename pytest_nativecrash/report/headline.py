@@ -83,14 +83,24 @@ def _describe(circle: list[Thread]) -> str:
 def sentence(crash: Crash) -> str:
     text = _SENTENCES.get(crash.kind, crash.kind)
     if crash.fault_address and crash.kind in ("segfault", "bus-error"):
-        text += f" at {crash.fault_address}"
-        if (address := int(crash.fault_address, 16)) < _NULL_PAGE:
-            text += " (close to null)" if address else " (a null pointer)"
+        meaning = _meaning_of(int(crash.fault_address, 16), crash)
+        text += f" at {crash.fault_address}" + (f" ({meaning})" if meaning else "")
     circumstances = [_thread(crash), _process(crash), _MOMENTS.get(crash.phase or "", ""), _outcome(crash)]
     text = ", ".join([text, *filter(None, circumstances)]) + "."
     if crash.signal and crash.exit_status is not None:
         text += f" A handler then exited with status {crash.exit_status}."
     return text
+
+
+def _meaning_of(address: int, crash: Crash) -> str:
+    if crash.fault_access == "execute":
+        # A call leaves its caller on the stack. A return to an overwritten address leaves none.
+        if address == 0 and any(frame.library for frame in crash.frames[1:2]):
+            return "a call through a null function pointer"
+        return "a jump to where there is no code: a bad function pointer or an overwritten return address"
+    if address < _NULL_PAGE:
+        return "close to null" if address else "a null pointer"
+    return ""
 
 
 def _process(crash: Crash) -> str:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 from collections.abc import Iterable, Iterator
 
-from ..model import Crash
+from ..analysis.blame import native_call
+from ..analysis.names import base_name, frame_label
+from ..analysis.roles import Role, is_borrowed, role_of
+from ..model import Crash, Frame
 from .safety import clip, printable
 
 _TESTS_SHOWN = 5
+_LINES_SHOWN = 20
 
 
 def group(crashes: Iterable[Crash]) -> dict[str, list[Crash]]:
@@ -18,12 +24,45 @@ def group(crashes: Iterable[Crash]) -> dict[str, list[Crash]]:
     return dict(sorted(groups.items(), key=lambda entry: -len(entry[1])))
 
 
+def path_to_fault(crash: Crash) -> tuple[str, ...]:
+    """Return the author's lines that led to a fault, innermost first. Crashes of one signature may differ in these."""
+    frames = [frame for frame in native_call(crash.frames) if role_of(frame) is Role.EXTENSION]
+    if crash.kind == "stack-overflow" and frames:  # The stack runs out at any line of a cycle.
+        return ()
+    if crash.culprit and role_of(crash.culprit) is Role.EXTENSION:
+        labels = [*map(_line_label, frames)]
+        culprit = _line_label(crash.culprit)
+        callers = frames[labels.index(culprit) + 1 :] if culprit in labels else []
+        return culprit, *(_line_label(frame) for frame in callers if not is_borrowed(frame))
+    return (_line_label(crash.python_location),) if crash.python_location else ()
+
+
 def tests_of(crashes: list[Crash]) -> list[str]:
-    """The first few tests of a group, then how many more there are."""
-    names = list(dict.fromkeys(filter(None, map(_test_name, crashes))))
-    if len(names) > _TESTS_SHOWN + 1:
-        names[_TESTS_SHOWN:] = [f"and {len(names) - _TESTS_SHOWN} more"]
+    """Return the first few tests of a group, each with its line if the lines differ, and a count of the rest."""
+    paths = [path_to_fault(crash) for crash in crashes]
+    by_line: dict[str, dict[str, None]] = {}
+    for crash, line in zip(crashes, _telling_lines(paths), strict=True):
+        if name := _test_name(crash):
+            by_line.setdefault(line, {})[f"{name}   at {line}" if line else name] = None
+    # Each line gets its first test before any line gets a second.
+    names = [name for row in itertools.zip_longest(*by_line.values()) for name in row if name]
+    shown = min(max(_TESTS_SHOWN, len(by_line)), _LINES_SHOWN)
+    if len(names) > shown + 1:
+        names[shown:] = [f"and {len(names) - shown} more"]
     return names
+
+
+def _telling_lines(paths: list[tuple[str, ...]]) -> list[str]:
+    """Return each path's own line where those differ, or else that line and the first caller that differs."""
+    distinct = set(filter(None, paths))
+    if len(distinct) < 2:
+        return [""] * len(paths)
+    depth = len(os.path.commonprefix(list(distinct)))
+    return [", called from ".join(path[:1] + (path[depth : depth + 1] if depth else ())) for path in paths]
+
+
+def _line_label(frame: Frame) -> str:
+    return f"{base_name(frame.file)}:{frame.line}" if frame.file and frame.line else frame_label(frame)
 
 
 def table(crashes: Iterable[Crash]) -> Iterator[str]:

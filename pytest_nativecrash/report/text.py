@@ -16,6 +16,7 @@ from .headline import has_python, headline, in_other_python_thread, is_in_test, 
 from .lines import Line, counted, place, values
 from .output import without_message
 from .safety import clip, printable
+from .summary import path_to_fault
 from .threads import thread_lines
 
 FRAMES_SHOWN = 30
@@ -94,8 +95,10 @@ def body(crashes: Sequence[Crash], verbose: bool, root: str | None) -> str:
 def distinct(crashes: Sequence[Crash]) -> list[tuple[Crash, int]]:
     idle = idle_subprocesses(crashes)
     crashes = [crash for crash in crashes if all(crash is not other for other in idle)] or crashes[:1]
-    counts = Counter((crash.process, crash.signature) for crash in crashes)
-    return [(crash, count) for crash in crashes if (count := counts.pop((crash.process, crash.signature), 0))]
+    # A stuck process is caught at any line of its loop.
+    keys = [(crash.process, crash.signature, crash.kind in STUCK_KINDS or path_to_fault(crash)) for crash in crashes]
+    counts = Counter(keys)
+    return [(crash, count) for crash, key in zip(crashes, keys, strict=True) if (count := counts.pop(key, 0))]
 
 
 def repetition(count: int, crash: Crash) -> Iterator[Line]:

@@ -54,6 +54,7 @@ class Reported(Evidence):
             kind=told.kind,
             phase=told.phase,
             process=told.process,
+            fault_access=told.fault_access,
             culprit=told.culprit,
             python_location=told.python_location,
             signature=told.signature,
@@ -113,6 +114,7 @@ def _parse(title_line: re.Match[str], lines: list[str], test: str | None) -> Rep
         phase=_PHASES[phase[1]] if phase else None,
         process="subprocess" if "in a subprocess" in cause[0] else None,
         signature=signature,
+        fault_access="execute" if "function pointer" in cause[0] else None,
     )
     frames: tuple[Frame, ...] = ()
     for title, *body in paragraphs:

@@ -17,7 +17,9 @@ class ToolError(Exception):
 
 
 class Tool:
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], debuginfod: bool = False) -> None:
+        # Many distributions set DEBUGINFOD_URLS for every user, and a slow server would cost the whole stack.
+        left_out = _NOT_INHERITED if debuginfod else (*_NOT_INHERITED, "DEBUGINFOD_URLS")
         self.socket, theirs = socket.socketpair()
         with theirs:
             # No fork, which would run the at-fork handlers of the tests' libraries. Its own process group
@@ -25,7 +27,7 @@ class Tool:
             self.pid = os.posix_spawn(
                 command[0],
                 list(command),
-                {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)},
+                {name: value for name, value in os.environ.items() if not name.startswith(left_out)},
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
                     (os.POSIX_SPAWN_DUP2, theirs.fileno(), 1),

@@ -43,16 +43,15 @@ class Examination(NamedTuple):
 
 
 class Inspector:
-    def __init__(self, seconds: float, needed_next: tuple[str, ...]) -> None:
-        self._seconds, self._needed_next = seconds, needed_next
+    def __init__(self, seconds: float, needed_next: tuple[str, ...], debuginfod: bool) -> None:
+        self._seconds, self._needed_next, self._debuginfod = seconds, needed_next, debuginfod
         self._tool: Tool | None = None
 
     def _start(self) -> Tool:
         if self._tool is None:
             paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
-            self._tool = Tool(
-                [sys.executable, "-S", "-c", _START.format(f"{__package__}.server"), *paths, PACKAGE_PARENT]
-            )
+            command = [sys.executable, "-S", "-c", _START.format(f"{__package__}.server"), *paths, PACKAGE_PARENT]
+            self._tool = Tool(command, self._debuginfod)
         return self._tool
 
     def examine(self, request: Request) -> Examination:

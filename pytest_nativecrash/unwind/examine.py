@@ -105,6 +105,7 @@ def examine(request: Request) -> Examination:
         signal=fault.first_signal,
         fault_address=context.fault_address if context and not _was_sent(outline) else None,
         stack_pointer=context.stack_pointer if context else None,
+        program_counter=frames[0].address if frames else None,
         threads=tuple(threads) if any(thread.frames for thread in threads) else (),
         stack_source="none" if not (native or python) else "live" if request.native is None else "gdb",
         libraries=space.libraries,

@@ -19,6 +19,8 @@ from .symbols import Library, build_id_of
 class SymbolFolders:
     def __init__(self, folders: list[str]) -> None:
         """Raises OSError for a folder that cannot be listed."""
+        # Only these folders were asked for, and libdw would turn to a server for what they lack.
+        os.environ.pop("DEBUGINFOD_URLS", None)
         self._paths: dict[str, list[str]] = {}
         self._opened: dict[str, list[Library]] = {}
         for folder in folders:

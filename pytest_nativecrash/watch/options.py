@@ -22,6 +22,8 @@ class WatchOptions(NamedTuple):
     announces: bool = True
     #: Read the locals of Python frames too.
     with_locals: bool = False
+    #: The unwinder and gdb may ask the servers in DEBUGINFOD_URLS.
+    debuginfod: bool = False
 
     @property
     def gdb_path(self) -> str:

@@ -28,7 +28,7 @@ _HAS_ADDRESS = ("SIGSEGV", "SIGBUS")
 class ProcessReader:
     def __init__(self, options: WatchOptions) -> None:
         self._options = options
-        self.inspector = Inspector(options.tool_timeout, options.needed_next)
+        self.inspector = Inspector(options.tool_timeout, options.needed_next, options.debuginfod)
         self._cores: Cores | None = None
         self._own_gdb: Gdb | None = None
 
@@ -42,6 +42,8 @@ class ProcessReader:
         request = request._replace(with_locals=self._options.with_locals)
         advice: tuple[Advice, ...] = ()
         try:
+            if tracer and self._options.debuginfod:
+                tracer.use_debuginfod()
             examination = self._examine(request, tracer)
             evidence = _combined(known, examination.evidence)
             if self._options.cores and not (expected and may_be(expected, evidence)):
@@ -80,6 +82,8 @@ class ProcessReader:
 
         if self._own_gdb is None:
             self._own_gdb = Gdb(self._options.gdb_path, pid, self._options.tool_timeout)
+            if self._options.debuginfod:
+                self._own_gdb.use_debuginfod()
             self._own_gdb.attach(with_symbols=True)
         return self._own_gdb
 
@@ -101,7 +105,7 @@ class ProcessReader:
 
         culprit = culprit_of(evidence.frames[helper_depth(evidence) :])
         level = examination.frames_cut + (evidence.frames.index(culprit) if culprit else 0)
-        open_prompt(self._options.gdb_path, pid, thread, level, headline(analyse(evidence)))
+        open_prompt(self._options.gdb_path, pid, thread, level, headline(analyse(evidence)), self._options.debuginfod)
 
 
 def _native_depth(examination: Examination) -> int:

@@ -51,7 +51,7 @@ def test_a_debug_file_under_any_name_gives_function_and_line(unstripped, tmp_pat
 
 def test_a_call_that_never_returns_is_not_named_after_the_next_function(unstripped, tmp_path, explain):
     shutil.copy(unstripped, tmp_path)
-    assert explain()[1].signature == "abort | paint::unsupported_depth | aborts"
+    assert explain()[1].signature == "abort | paint::unsupported_depth"
 
 
 def test_another_build_is_never_used(library, tmp_path, explain):

@@ -14,8 +14,12 @@ from .libdw import Die
 
 _INLINED_CALL, _FUNCTION = 0x1D, 0x2E
 _BUILD_FOLDER, _CALL_FILE, _CALL_LINE = 0x1B, 0x58, 0x59
-# The mangled name, under its tag and its earlier tag, and the bare name.
-_NAMES = (0x6E, 0x2007, 0x03)
+_NAMESPACE, _CLASSES = 0x39, (0x02, 0x13, 0x17)
+_BARE_NAME, _ORIGIN, _DECLARATION = 0x03, 0x31, 0x47
+# The mangled name has had two attributes.
+_MANGLED_NAMES = (0x6E, 0x2007)
+# This ends a chain of references that damage has turned into a circle.
+_MOST_REFERENCES = 8
 
 
 class DebugInfo:
@@ -63,9 +67,37 @@ def _scopes(unit: Die, address: int) -> Iterator[Die]:
         libdw.free(physical)
 
 
-def _name(scope: Die) -> str | None:
-    name = next(filter(None, (libdw.text_of(scope, attribute) for attribute in _NAMES)), None)
-    return demangle(name) if name else None
+def _name(function: Die, depth: int = 0) -> str | None:
+    """Return the name that the function's symbol has, or would have if the function had not been inlined."""
+    if mangled := next(filter(None, (libdw.text_of(function, attribute) for attribute in _MANGLED_NAMES)), None):
+        return demangle(mangled)
+    # GCC gives static functions and lambdas only a bare name, so the rest comes from where they are declared.
+    name = libdw.text_of(function, _BARE_NAME)
+    if not name or depth == _MOST_REFERENCES:
+        return name
+    scopes = ctypes.POINTER(Die)()
+    try:
+        for index in range(1, libdw.scopes_around(byref(_declaration(function)), byref(scopes))):
+            scope = scopes[index]
+            tag, own = libdw.tag_of(byref(scope)), libdw.text_of(scope, _BARE_NAME)
+            if tag == _FUNCTION:
+                return f"{_name(scope, depth + 1)}::{name}"
+            if tag == _NAMESPACE:
+                name = f"{own or '(anonymous namespace)'}::{name}"
+            elif tag in _CLASSES:
+                name = f"{own or ('{lambda}' if name.startswith(('operator()', '_FUN')) else '{unnamed type}')}::{name}"
+    finally:
+        libdw.free(scopes)
+    return name
+
+
+def _declaration(function: Die) -> Die:
+    for _ in range(_MOST_REFERENCES):
+        earlier = libdw.entry_of(function, _ORIGIN) or libdw.entry_of(function, _DECLARATION)
+        if earlier is None:
+            break
+        function = earlier
+    return function
 
 
 def _calling_file(unit: Die, scope: Die) -> str | None:

@@ -79,6 +79,7 @@ scopes_around = _bind("dwarf_getscopes_die", c_int, c_void_p, c_void_p)
 tag_of = _bind("dwarf_tag", c_int, c_void_p)
 _attribute = _bind("dwarf_attr_integrate", c_void_p, c_void_p, c_uint, c_void_p)
 _as_text = _bind("dwarf_formstring", c_char_p, c_void_p)
+_as_entry = _bind("dwarf_formref_die", c_void_p, c_void_p, c_void_p)
 _as_number = _bind("dwarf_formudata", c_int, c_void_p, c_void_p)
 free = _bind("free", None, c_void_p)
 
@@ -105,6 +106,14 @@ def text_of(die: Die, attribute: int) -> str | None:
     found = Attribute()
     text = _as_text(_attribute(ctypes.byref(die), attribute, ctypes.byref(found)))
     return os.fsdecode(text) if text else None
+
+
+def entry_of(die: Die, attribute: int) -> Die | None:
+    """Return the entry that an attribute refers to."""
+    found, entry = Attribute(), Die()
+    return (
+        entry if _as_entry(_attribute(ctypes.byref(die), attribute, ctypes.byref(found)), ctypes.byref(entry)) else None
+    )
 
 
 def number_of(die: Die, attribute: int) -> int | None:
