@@ -44,7 +44,8 @@ _ABOUT_A_SECRET = re.compile(
     r"|\b(?:file|path|dir|count|len|length|size|type|kind|name|ttl|timeout|limit|index|idx|pos|stdin|env|mode)$"
 )
 _HARMLESS_VALUE = re.compile(r"(?i)|none|null|nil|true|false|yes|no|on|off|-?\d{1,3}|0x0|<.*>|\*+|[\[({][\])}]")
-_LOOKS_RANDOM = re.compile(r"(?=\D*\d)(?=[^A-Za-z]*[A-Za-z])\S{8,}")
+_LOOKS_RANDOM = re.compile(r"(?=\D{0,80}\d)(?=[^A-Za-z]{0,80}[A-Za-z])\S{8,}")
+_LINE_END = re.compile(r"""['"]?\r?$""", re.MULTILINE)
 _ABSOLUTE_PATH = re.compile(r"/|[A-Za-z]:[\\/]")
 
 _NAME = r"[A-Za-z_][\w-]{0,79}"
@@ -65,7 +66,10 @@ _STRING = re.compile(
     r"""(?P<text>(?:(?!(?P=quote))(?:\\.|.))*?)(?:(?P=quote)|(?=…[ ]\(\d)|$)""",
     re.MULTILINE,
 )
-_BARE_VALUE = re.compile(r"""(?:(?:Bearer|Basic|Token)[ ])?(?P<text><[^<>\n]*>|\S+?(?=[,;'")\]}]*(?:\s|$)|[&;]\w+=))""")
+# A value without quotes ends at a space, or at the next setting of a query or a connection string.
+_BARE_VALUE = re.compile(
+    r"(?:(?:Bearer|Basic|Token) )?(?P<text><[^<>\n]*>|[^\s&;]+(?:[&;](?!\w{1,80}=)[^\s&;]*)*)",
+)
 _UNLABELLED = re.compile(
     r"""://[^\s/:@'"]{0,200}:(?!\d+(?:[/?\s'",]|$))(?P<password>[^\s/'"]{1,500}(?=@)|[^\s@'"]{1,500}?(?=@|…))"""
     r"|://(?P<token>[\w-]{20,500})@|\bBearer (?=[\w.~+/-]*\d)(?P<bearer>[\w.~+/=-]{8,})"
@@ -147,14 +151,18 @@ class _Mask:
         return "".join([*parts, text[done:]])
 
     def _known(self, text: str) -> Iterator[_Span]:
-        cuts = [cut.start() for cut in _CUT.finditer(text)]
         for spelling in self._spellings:
-            start = -1
-            while (start := text.find(spelling[:_SHORTEST_START], start + 1)) >= 0:
-                if text.startswith(spelling, start):
-                    yield start, start + len(spelling)
-                ends = (end for end in cuts if _SHORTEST_START <= end - start < len(spelling))
-                yield from ((start, end) for end in ends if spelling.startswith(text[start:end]))
+            yield from ((start, start + len(spelling)) for start in _occurrences(spelling, text, 0, len(text)))
+        for end in (cut.start() for cut in _CUT.finditer(text)):
+            for spelling in self._spellings:
+                starts = _occurrences(spelling[:_SHORTEST_START], text, max(end - len(spelling), 0), end)
+                yield from ((start, end) for start in starts if spelling.startswith(text[start:end]))
+
+
+def _occurrences(part: str, text: str, start: int, end: int) -> Iterator[int]:
+    while (start := text.find(part, start, end)) >= 0:
+        yield start
+        start += 1
 
 
 @functools.lru_cache(maxsize=256)
@@ -256,14 +264,14 @@ def _in_text(text: str, only_strings: bool = False) -> Iterator[_Span]:
         elif text.startswith(("[", "(", "{"), start):
             span = start, _end_of_brackets(text, start)
         elif bare := _BARE_VALUE.match(text, start):
-            span = bare.span("text")
+            span = bare.start("text"), bare.start("text") + len(bare["text"].rstrip(",;'\")]}"))
         else:
             continue
         value = text[slice(*span)]
         # Prose has this form too, as in "unexpected token: comma" and "read_token: Assertion failed".
         if label.lastgroup == "heading" and not _LOOKS_RANDOM.match(value):
             is_header = name.lower().endswith("authorization")
-            if not is_header and not ("pass" in name.lower() and text[span[1] :][:2].strip("'\"")[:1] in "\r\n"):
+            if not is_header and not ("pass" in name.lower() and _LINE_END.match(text, span[1])):
                 continue
         if _is_secret(name, value):
             done = span[1]
