@@ -13,7 +13,6 @@ from .dispatch import dispatcher_of
 from .guard.fork_server.fingerprint import Fingerprinter
 from .guard.parent import guard
 from .ipc.child_spec import PLUGIN_NAME, ChildSpec
-from .ipc.journal import Fingerprinted
 from .ipc.shared_state import SharedState
 from .preflight import check_settings
 from .settings import SETTINGS
@@ -60,7 +59,7 @@ def start(config: pytest.Config, args: list[str]) -> Recorder | None:
 
         dispatcher.heed(Resumption(config, recorder))
     elif settings.restarts_by_fork:
-        config.pluginmanager.register(Fingerprinter(config, lambda values: recorder.note(Fingerprinted(values))))
+        config.pluginmanager.register(Fingerprinter(config, recorder.note))
     return recorder
 
 

@@ -18,6 +18,7 @@ from ..ipc import journal
 from ..ipc.status import Phase, Stage
 from ..system.debug_log import ignoring
 from ..system.stdlib import atexit, open, os
+from .parameters import parameters_of
 from .recorder import Recorder
 
 __tracebackhide__ = True
@@ -75,7 +76,7 @@ class Lifecycle:
     @outermost
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         if self._is_first:
-            self._recorder.note(journal.Planned([item.nodeid for item in session.items]))
+            self._recorder.note(journal.Planned([item.nodeid for item in session.items], parameters_of(session.items)))
         self._stop_noting_exec()
         self._enter(Phase.SESSION, "", 0)
         self._recorder.handlers.catch_exit()

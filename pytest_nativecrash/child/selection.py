@@ -16,12 +16,15 @@ from ..outcome.results import results_of
 from ..system.stdlib import os
 from .continuation import Continuation
 from .isolated import find_items, run_here, take_turns
+from .parameters import ADVICE, restore_parameters
 from .recorder import Recorder
 
 
 class Selection:
     def __init__(self, config: pytest.Config, spec: ChildSpec) -> None:
         self._config, self._spec, self._mute = config, spec, Mute(config)
+        self._unmatched: set[str] = set()
+        self._has_taken_turns = False
         results_of(config).publishes = False
         override(config, "alone", "selected")
         if spec.role == "trial":
@@ -45,7 +48,17 @@ class Selection:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         collected = list(items)
         yield
+        if parameters := self._spec.parameters:
+            # Values that hold a time or a pid are new in each interpreter, and that alone is no sign of another order.
+            groups = restore_parameters([item for item in collected if item.nodeid in parameters], parameters)
+            self._unmatched = {nodeid for group in groups if group.others_moved for nodeid in group.nodeids}
         items[:] = filter(None, find_items(collected, self._spec.nodeids))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if item.nodeid in self._unmatched:
+            problem = "The new interpreter has this test's parameters in another order, and cannot tell which is meant."
+            pytest.fail(f"{problem}\n{ADVICE}", pytrace=False)
 
     def run(self, recorder: Recorder, item: pytest.Item, nextitem: pytest.Item | None) -> None:
         """For each item of the session."""
@@ -53,7 +66,8 @@ class Selection:
         try:
             if self._spec.first_turn is None:  # In an experiment, the last test is the one that crashed.
                 run_here(recorder, item, nextitem, (not nextitem and self._spec.isolation) or Isolation())
-            elif item is item.session.items[0]:
+            elif not self._has_taken_turns:
+                self._has_taken_turns = True
                 take_turns(recorder, item.session.items)
         finally:
             self._mute.turn(on=True)

@@ -6,6 +6,8 @@ from collections import Counter
 
 import pytest
 
+from ..child.parameters import function_of
+
 
 class Remaining:
     """The tests of this session that no process has begun."""
@@ -16,7 +18,8 @@ class Remaining:
         self._waiting: dict[str, list[pytest.Item]] = {}
         for item in reversed(items):
             self._waiting.setdefault(item.nodeid, []).append(item)
-        self.done: set[pytest.Item] = set()
+        #: How often each test has been begun. pytest may put the very same item into its list twice.
+        self.done: Counter[pytest.Item] = Counter()
         #: The test that was begun last, if this session has it.
         self.last: pytest.Item | None = None
         #: Ids that are no longer collected, and were not begun.
@@ -31,7 +34,7 @@ class Remaining:
             waiting = self._waiting.get(nodeid)
             self.last = waiting.pop() if waiting else None
             if self.last:
-                self.done.add(self.last)
+                self.done[self.last] += 1
 
 
 def put_in_order(items: list[pytest.Item], first_collected: list[str]) -> None:
@@ -45,21 +48,17 @@ def put_in_order(items: list[pytest.Item], first_collected: list[str]) -> None:
 def _renamed_and_done(items: list[pytest.Item], first_collected: list[str], begun: list[str]) -> list[pytest.Item]:
     """Of the tests with a new id, each function runs only as many as it has lost. Or a crash would never end."""
     now, first = {item.nodeid for item in items}, set(first_collected)
-    vanished = Counter(_function(nodeid) for nodeid in first_collected if nodeid not in now)
-    ran = Counter(_function(nodeid) for nodeid in begun if nodeid not in now)
+    vanished = Counter(function_of(nodeid) for nodeid in first_collected if nodeid not in now)
+    ran = Counter(function_of(nodeid) for nodeid in begun if nodeid not in now)
     seen: Counter[str] = Counter()
     done = []
     for item in items:
         if item.nodeid not in first:
-            function = _function(item.nodeid)
+            function = function_of(item.nodeid)
             seen[function] += 1
             if not ran[function] < seen[function] <= vanished[function]:
                 done.append(item)
     return done
-
-
-def _function(nodeid: str) -> str:
-    return nodeid.partition("[")[0]
 
 
 def _with_occurrence(nodeids: list[str]) -> list[tuple[str, int]]:

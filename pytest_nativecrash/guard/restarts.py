@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import struct
 
 import pytest
 
@@ -11,9 +12,51 @@ from ..compat.adapters.coverage import Coverage
 from ..ipc.child_spec import ChildSpec
 from ..settings import SETTINGS
 from ..system import CAN_HOLD
+from ..system.debug_log import ignoring
 from ..system.process import Process
 from ..system.stdlib import socket
-from .fork_server.link import ServerLink
+
+#: A fork server sends a worker's pid, and its exit status or minus its signal.
+WORKER_ENDED = struct.Struct("ii")
+GO_ON = b"\n"
+
+
+class ServerLink:
+    """The guard's end of a child that may stay as a fork server: a `Process` that ends whenever a worker does."""
+
+    def __init__(self, server: Process, connection: socket.socket) -> None:
+        self._server, self._connection = server, connection
+        self.pid = server.pid
+        self._returncode: int | None = None
+
+    def poll(self) -> int | None:
+        if self._returncode is None:
+            try:
+                self.pid, self._returncode = WORKER_ENDED.unpack(self._connection.recv(64, socket.MSG_DONTWAIT))
+            except (OSError, struct.error):  # No news, or it has not become a server.
+                return self._server.poll()
+        return self._returncode
+
+    def wait(self) -> int:
+        return self._server.wait()
+
+    def kill(self) -> None:
+        """Kill the server, whose worker dies with it."""
+        self._server.kill()
+
+    def go_on(self) -> bool:
+        """Asks for the next worker. False if there is no server to ask."""
+        if self._returncode is None or self._server.poll() is not None:
+            return False
+        self.pid, self._returncode = self._server.pid, None
+        with ignoring(OSError):  # If it has died just now, `poll` will tell.
+            self._connection.send(GO_ON)
+        return True
+
+    def close(self) -> None:
+        self.kill()
+        self.wait()
+        self._connection.close()
 
 
 class Restarts:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ..child.continuation import Continuation
+from ..child.parameters import ADVICE, Unmatched, parameters_of, restore_parameters
 from ..child.recorder import Recorder
 from ..compat.adapters import adapters_of
 from ..compat.hooks import Proceed, intercept, outermost
@@ -17,7 +19,7 @@ from ..compat.reporting import Mute, backdate_session, write_line
 from ..compat.serialize import unpack_report
 from ..compat.temp_folders import adopt_basetemp
 from ..ipc.death import Death
-from ..ipc.journal import Imported, Planned, read_events
+from ..ipc.journal import Imported, ParametersChanged, Planned, read_events
 from ..outcome.history import History
 from ..outcome.replay import replay
 from ..outcome.stand_ins import (
@@ -36,8 +38,7 @@ from .matching import Remaining, put_in_order
 from .reseeding import Reseeder
 
 if TYPE_CHECKING:
-    from .fork_server.offer import Offer
-    from .fork_server.server import ForkServer
+    from .fork_server.server import ForkServer, ServerCandidate
 
 __tracebackhide__ = True
 
@@ -54,8 +55,11 @@ class Resumption:
         self._remaining: Remaining | None = None
         #: How many of the begun tests have been struck from those.
         self._struck = 0
-        self._offer: Offer | None = None
+        self._candidate: ServerCandidate | None = None
         self._server: ForkServer | None = None
+        self._unmatched: list[Unmatched] = []
+        #: How often pytest's loop has come to each test.
+        self._visits: Counter[pytest.Item] = Counter()
         self._has_taken_over = False
         self._due: Death | None = None
         config.pluginmanager.register(Continuation(config, history.basetemp, history.pinned_options, takes_over=True))
@@ -64,27 +68,29 @@ class Resumption:
             override(config, "alone")
             intercept(config, {"pytest_collection": self._collect_nothing, "pytest_runtestloop": self._run_nothing})
         elif self._spec.server_socket is not None:
-            from .fork_server.offer import Offer  # Linux only
+            from .fork_server.server import ServerCandidate  # Linux only
 
-            self._offer = Offer(config, recorder, history, self._spec.server_socket)
+            self._candidate = ServerCandidate(config, recorder, history, self._spec.server_socket)
 
     def is_done(self, item: pytest.Item) -> bool:
         """A fork server walks through pytest's loop too, so that each worker starts at its own first test."""
         session = item.session
-        if self._remaining is None and self._offer:
-            self._server = self._offer.take()
+        self._visits[item] += 1
+        if self._remaining is None and self._candidate:
+            self._server = self._candidate.decide()
         remaining = self._remaining or self._catch_up(session)
         while not self._has_taken_over:
             # A replayed failure may have asked the session to stop, and the crash must be reported before it does.
             is_stopping = session.shouldfail or session.shouldstop
-            if item in remaining.done and not is_stopping and not (self._history.pending and item is remaining.last):
+            is_pending = self._history.pending is not None and item is remaining.last
+            if self._visits[item] <= remaining.done[item] - is_pending and not is_stopping:
                 return True
             if self._server and not self._server.fork_worker():
                 self._read_on()
                 self._catch_up(session)
             else:
                 self._take_over(session, item)
-        return item in remaining.done
+        return self._visits[item] <= remaining.done[item]
 
     def take_death(self, item: pytest.Item) -> Death | None:
         due, self._due = self._due, None
@@ -105,9 +111,10 @@ class Resumption:
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
         result = yield
         if self._history.planned is None:
-            self._recorder.note(Planned([item.nodeid for item in session.items]))
+            self._recorder.note(Planned([item.nodeid for item in session.items], parameters_of(session.items)))
         else:
             put_in_order(session.items, self._history.planned)
+            self._unmatched = restore_parameters(session.items, self._history.parameters)
         return result
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -133,7 +140,7 @@ class Resumption:
         return True
 
     def _read_on(self) -> None:
-        """What the last worker did."""
+        """Add what the last worker did to the history."""
         history, known_basetemp = self._history, self._history.basetemp
         events, self._journal_read = read_events(self._recorder.shared, self._journal_read)
         for event in events:
@@ -142,7 +149,7 @@ class Resumption:
             adopt_basetemp(self._config, history.basetemp, unlock=True)
 
     def _catch_up(self, session: pytest.Session) -> Remaining:
-        """With the part of the history that is new."""
+        """Replay the journal's unseen events and mark those tests as done."""
         history = self._history
         remaining = self._remaining = self._remaining or Remaining(session.items, history.planned, history.begun)
         begun, self._struck = history.begun[self._struck :], len(history.begun)
@@ -172,26 +179,29 @@ class Resumption:
         self._note_imports()
         if self._spec.stop_reason:
             self._report_collection()
-        if self._offer and self._offer.news and config.getoption("verbose", 0) > 0:
-            write_line(config, self._offer.news)
+        if self._candidate and self._candidate.news and config.getoption("verbose", 0) > 0:
+            write_line(config, self._candidate.news)
         if history.pending and item and remaining.last:
             self._reenact(history.pending, remaining.last, item, remaining)
         elif history.pending:
             log_reports(config, stand_in_reports(config, history.pending))
         for death in history.other_deaths:
             report_stray_death(config, death)
-        if item or (session.items and remaining.done.issuperset(session.items)):
+        if item or (session.items and remaining.done >= Counter(session.items)):
             self._report_lost(remaining.lost)
+            self._report_unmatched()
         elif history.tests_left > 0 and (history.begun or history.other_deaths) and not self._is_cancelled:
             reason = self._spec.stop_reason or "pytest did not get to the tests again after a crash"
             log_error(config, NOT_RUN, ended_early(reason, history.tests_left))
 
     def _reenact(self, death: Death, dead_item: pytest.Item, item: pytest.Item, remaining: Remaining) -> None:
         self._due = death
-        remaining.done.remove(dead_item)
-        if dead_item is not item:  # The loop would not come to it.
+        if dead_item is item and self._visits[item] == remaining.done[item]:
+            remaining.done[item] -= 1
+        else:  # The loop does not stand at it.
+            done, visits = remaining.done.pop(dead_item), self._visits[dead_item]
             self._config.hook.pytest_runtest_protocol(item=dead_item, nextitem=None)
-            remaining.done.add(dead_item)
+            remaining.done[dead_item], self._visits[dead_item] = done, visits
 
     def _note_imports(self) -> None:
         """Diagnosis asks which files a process has imported, and a worker's are its server's."""
@@ -218,3 +228,17 @@ class Resumption:
             lines.append("Test ids must be the same in each process: no times, addresses or random values.")
             with self._recorder.paused():  # Each child finds this out anew.
                 log_error(self._config, STAND_IN.format("collection-changed"), "\n".join(lines))
+
+    def _report_unmatched(self) -> None:
+        """Cases that have all run, or are all still to run, come once each in any order."""
+        begun = set(self._history.begun)
+        split = [group.nodeids for group in self._unmatched if 0 < len(begun & {*group.nodeids}) < len(group.nodeids)]
+        if found := [nodeid for group in split for nodeid in group]:
+            self._recorder.note(ParametersChanged(found))
+        if nodeids := list(dict.fromkeys([*self._history.unmatched, *found])):
+            lines = [
+                f"After a crash, these tests had other parameters, so some may run twice or never ({len(nodeids)}):"
+            ]
+            lines += [f"  {nodeid}" for nodeid in nodeids[:_NAMES_SHOWN]]
+            with self._recorder.paused():  # Each child reports all of them anew, as one error.
+                log_error(self._config, STAND_IN.format("parameters-changed"), "\n".join([*lines, ADVICE]))

@@ -49,6 +49,14 @@ class Isolation(NamedTuple):
         return self.match is None or bool(re.search(self.match, crash.message or ""))
 
 
+class Parameters(NamedTuple):
+    """Digests of a test's parameters, by which another process finds the same ones."""
+
+    exact: int
+    #: This leaves out the numbers in arrays. It is None unless the test's id names a position, as `shape0` does.
+    outline: int | None
+
+
 class Turn(NamedTuple):
     """The next test for an isolated child that runs several."""
 
@@ -80,6 +88,8 @@ class ChildSpec(NamedTuple):
     # For "isolate" and "trial":
     files: tuple[str, ...] = ()
     nodeids: tuple[str, ...] = ()
+    #: For a new interpreter, the parameters that the parent has for all cases of those tests' functions.
+    parameters: dict[str, Parameters] | None = None
     isolation: Isolation | None = None
     #: For "isolate", which collects `nodeids` and runs those that it is given.
     first_turn: Turn | None = None

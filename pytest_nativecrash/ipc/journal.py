@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal, NamedTuple, get_args
 
 from ..system.stdlib import os
+from .child_spec import Parameters
 from .death import Death
 from .invocation import Invocation
 from .shared_state import SharedState
@@ -34,15 +35,24 @@ class Planned(NamedTuple):
     """The tests, as first collected."""
 
     nodeids: list[str]
+    parameters: dict[str, Parameters]
+
+
+class ParametersChanged(NamedTuple):
+    """A new child could not tell which of these tests had run."""
+
+    nodeids: list[str]
 
 
 class Fingerprinted(NamedTuple):
-    """A hash of each value that the suite made as it was imported."""
+    """A digest of each value that the suite made as it was imported."""
 
     values: dict[str, int]
+    #: Says which value could not be read in full, if any.
+    gap: str | None
 
 
-class Doubted(NamedTuple):
+class ForkRefused(NamedTuple):
     """Why a child did not stay as a fork server."""
 
     reason: str
@@ -96,8 +106,9 @@ Event = (
     | Imported
     | Collected
     | Planned
+    | ParametersChanged
     | Fingerprinted
-    | Doubted
+    | ForkRefused
     | Began
     | Resumed
     | Logged

@@ -7,6 +7,7 @@ import pytest
 from ..child.ending import death_of
 from ..child.isolated import run_in_forked_child
 from ..child.launcher import Launcher
+from ..child.parameters import parameters_of_functions
 from ..child.recorder import recorder_of
 from ..compat.adapters import adapters_of
 from ..compat.capture import seek_to_end_of_log_file
@@ -123,6 +124,7 @@ class Children:
             "isolate",
             files=(str(item.path),),
             nodeids=tuple(member.nodeid for member in items),
+            parameters=None if forks else parameters_of_functions(items),
             isolation=turn.isolation,
             first_turn=turn,
             attempts_done=attempts_done,

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..compat.serialize import field_of, phase_of
 from ..ipc import journal
+from ..ipc.child_spec import Parameters
 from ..ipc.death import Death
 from ..ipc.journal import Event
 
@@ -15,12 +16,14 @@ class History:
     def __init__(self, events: Iterable[Event]) -> None:
         #: Node ids as first collected; None when no child got that far.
         self.planned: list[str] | None = None
+        self.parameters: dict[str, Parameters] = {}
+        self.unmatched: list[str] = []
         self.basetemp: str | None = None
         self.pinned_options: tuple[tuple[str, object], ...] = ()
-        self.fingerprint: dict[str, int] | None = None
+        self.fingerprint: journal.Fingerprinted | None = None
         #: The test files that were imported, in that order.
         self.files: dict[str, None] = {}
-        self.doubt: str | None = None
+        self.fork_hazard: str | None = None
         #: Reports, warnings and plugins' state, to be replayed.
         self.results: list[Event] = []
         #: Node ids of the tests that were begun, once for each time.
@@ -49,18 +52,20 @@ class History:
                 self.pending = None
             case journal.Warned() | journal.PluginState():
                 self.results.append(event)
-            case journal.Planned(nodeids):
-                self.planned = nodeids
+            case journal.Planned(nodeids, parameters):
+                self.planned, self.parameters = nodeids, parameters
+            case journal.ParametersChanged(nodeids):
+                self.unmatched += nodeids
             case journal.Configured(_, pinned_options):
                 self.pinned_options = pinned_options
             case journal.BasetempMade(path):
                 self.basetemp = path
             case journal.Imported(file):
                 self.files[file] = None
-            case journal.Fingerprinted(values):
-                self.fingerprint = values
-            case journal.Doubted(reason):
-                self.doubt = reason
+            case journal.Fingerprinted():
+                self.fingerprint = event
+            case journal.ForkRefused(reason):
+                self.fork_hazard = reason
             case journal.Collected(report):
                 self.collect_reports.append(report)
             case journal.Died(death):

@@ -70,7 +70,7 @@ class Controller:
             self._xdist.give_own_share(node)
         if not self._collected:
             self._collected = len(ids)
-            self._recorder.note(Planned(list(ids)))
+            self._recorder.note(Planned(list(ids), {}))
 
     @outermost
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None]:

@@ -1,4 +1,4 @@
-"""After the first crash, later children are forks of one that has collected, unless that is in doubt."""
+"""After the first crash, later children are forks of one that has collected, where that is as good as a new process."""
 
 import os
 import signal
@@ -56,18 +56,47 @@ def test_fresh_restarts_on_request(project):
 
 
 @pytest.mark.parametrize("plugin", ["xdist", "rerunfailures", "pytest_cov", "timeout", "randomly", "hypothesispytest"])
-def test_an_idle_plugin_is_no_doubt(project, plugin):
+def test_an_idle_plugin_is_no_hazard(project, plugin):
     project.run(GUARD, "-p", "xdist", "-p", plugin)
     assert imports(project) == 2
 
 
-def test_a_library_that_prepares_for_forks_is_no_doubt(project):
+def test_a_library_that_prepares_for_forks_is_no_hazard(project):
     pytest.importorskip("numpy")
     run = with_tests(project, "import numpy; A = numpy.ones((300, 300)); A @ A", "(A @ A)[0, 0] == 300").run(GUARD)
     assert (list(run.outcomes.values()), imports(project)) == (EXPECTED, 2)
 
 
-DOUBTS = {
+def test_ordinary_values_are_no_hazard(project):
+    pytest.importorskip("numpy")
+    project.write(
+        """
+        import ctypes, dataclasses, enum, logging, pathlib, re, typing, numpy, pytest
+        from unittest import mock
+        logging.basicConfig(filename="suite.log")
+        LOG = logging.getLogger(__name__)
+        LOG.warning("imported")
+        WORD, HERE, LIBC = re.compile("a+"), pathlib.Path(__file__).parent, ctypes.CDLL(None)
+        SEEDED, SERVICE, T = numpy.random.RandomState(0), mock.MagicMock(), typing.TypeVar("T")
+        class Mode(enum.Enum): FAST, EXACT = 1, 2
+        @dataclasses.dataclass
+        class Case(typing.Generic[T]):
+            mode: Mode
+            rows: typing.Optional[list[int]] = dataclasses.field(default_factory=list)
+        @pytest.fixture(params=[Case(mode) for mode in Mode])
+        def case(request): return request.param
+        @pytest.mark.filterwarnings("error")
+        @pytest.mark.parametrize("data", [SEEDED.rand(3), pytest.approx(1.0), pytest.raises(ValueError)])
+        @mock.patch("os.getlogin")
+        def test_more(getlogin, case, data): assert case.mode in Mode
+        """,
+        "test_more.py",
+    )
+    run = project.run(GUARD, "-v")
+    assert (run.totals, imports(project)) == ({"failed": 4, "passed": 10}, 2), run.output
+
+
+HAZARDS = {
     "Python thread": (
         "import concurrent.futures as f; pool = f.ThreadPoolExecutor(1); pool.submit(int).result()",
         "pool.submit(int, 1).result(10)",
@@ -94,12 +123,34 @@ DOUBTS = {
         "page[0] == 0 and page.write(b'1')",
         "shared memory is in use",
     ),
+    "lock": (
+        "import fcntl; log = open('log', 'a'); fcntl.lockf(log, fcntl.LOCK_EX)",
+        "not fcntl.lockf(log, fcntl.LOCK_EX | fcntl.LOCK_NB)",
+        "log is locked",
+    ),
+    "whole-file lock": (
+        "import fcntl; log = open('log', 'a'); fcntl.flock(log, fcntl.LOCK_EX)",
+        "log",
+        "log is locked",
+    ),
+    "uuid in a closure": (
+        "import uuid; name = (lambda run: lambda: str(run))(uuid.uuid4())",
+        "open(name(), 'x')",
+        "test_it.name is different",
+    ),
+    "coarse clock": ("import time; year = time.strftime('%Y')", "year", "test_it.py:3 reads the clock"),
+    "randomness kept by a library": (
+        "import json, uuid; json.run = uuid.uuid4().hex",
+        "open(json.run, 'x')",
+        "test_it.py:3 reads the system's randomness",
+    ),
+    "native object": ("import zlib; packer = zlib.compressobj()", "packer", "test_it.packer holds a zlib.Compress"),
     "alarm": ("import signal; signal.alarm(500)", "signal.alarm(0)", "an alarm is set"),
 }
 
 
-@pytest.mark.parametrize(("on_import", "check", "reason"), DOUBTS.values(), ids=DOUBTS)
-def test_doubt_restarts_afresh_and_says_why_once(project, on_import, check, reason):
+@pytest.mark.parametrize(("on_import", "check", "reason"), HAZARDS.values(), ids=HAZARDS)
+def test_hazard_restarts_afresh_and_says_why_once(project, on_import, check, reason):
     run = with_tests(project, on_import, check).run(GUARD, "-v")
     assert (list(run.outcomes.values()), imports(project)) == (EXPECTED, 5)
     (line,) = [line for line in run.output.splitlines() if "each restart imports the suite again" in line]
@@ -114,13 +165,16 @@ def test_pid_kept_by_a_module_of_the_project(project):
     assert "imports the suite again" not in run.output
 
 
-def test_pid_kept_on_the_config(project):
-    project.write("import os\ndef pytest_configure(config): config._owner = os.getpid()", "conftest.py")
-    run = project.write("""
+@pytest.mark.parametrize("place", ["config._owner", "config.stash[KEY]"])
+def test_pid_kept_on_the_config(project, place):
+    configure = f"def pytest_configure(config): {place} = os.getpid()"
+    project.write(f"import os, pytest\nKEY = pytest.StashKey()\n{configure}", "conftest.py")
+    run = project.write(f"""
         import os, pytest
+        from conftest import KEY
         from faults import lib
         @pytest.mark.parametrize("n", range(8))
-        def test_it(n, pytestconfig): assert pytestconfig._owner == os.getpid() if n % 2 else lib.aborts()
+        def test_it(n, pytestconfig): assert pytest{place} == os.getpid() if n % 2 else lib.aborts()
     """).run(GUARD)
     assert list(run.outcomes.values()) == EXPECTED
 

@@ -1,91 +1,109 @@
-"""Tells which of a suite's values differ from one import to the next, such as a pid, a port or a temporary folder.
+"""Digests the values that importing a suite has made, so that two imports can be compared.
 
-Workers forked from one server would all have the same, where each new process has its own.
+Workers forked from one server would all have the same pid, port or run id, where each new process has its own.
 """
 
 from __future__ import annotations
 
+import builtins
 import re
 import sys
-from collections.abc import Callable, Generator, Iterator
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Generator, Iterator, Mapping
+from types import ModuleType
+from typing import Any
 
 import pytest
 
+from ...child.digests import Digester
 from ...compat.hooks import outermost
-from ...system.stdlib import gc, os
+from ...ipc.journal import Fingerprinted
+from ...system.stdlib import os
 
-_OPAQUE = (ModuleType, FunctionType, BuiltinFunctionType, MethodType, CodeType)
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/|/lib(?:64)?/python\d")
-_DEPTH = 3
-_WIDTH = 40
-# Pids and ports lie below this. Addresses lie above it, and differ without meaning anything.
-_LARGEST_NUMBER = 1 << 22
+# These bound what a run with no crash pays. A suite that holds more is imported again after each crash.
+_OBJECTS_IN_A_SUITE = 200_000
+_OBJECTS_IN_A_TEST = 100
 
 
 class Fingerprinter:
-    """Made before any conftest. Its hashes are comparable among forks of one process, which hash alike."""
+    """Made before any conftest, so that it can tell what the suite has added."""
 
-    def __init__(self, config: pytest.Config, on_taken: Callable[[dict[str, int]], None]) -> None:
+    def __init__(self, config: pytest.Config, on_taken: Callable[[Fingerprinted], None]) -> None:
         self._config, self._on_taken = config, on_taken
-        self._own_attributes, self._own_modules = set(vars(config)), set(sys.modules)
+        self._earlier_attributes, self._earlier_modules = set(vars(config)), set(sys.modules)
+        self._earlier_builtins = set(vars(builtins))
 
     @outermost
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        """No code of the suite's is run."""
-        values = {f"os.environ[{name!r}]": hash(value) for name, value in os.environ.items()}
-        for name, value in self._added_to_config():
-            values[f"config.{name}"] = _hash(value, "", _DEPTH - 1)
-        for module in self._modules_of_suite(session):
-            home = str(vars(module).get("__name__"))
-            for name, value in list(vars(module).items()):
-                if type(value) not in _OPAQUE and not str(name).startswith(("__", "@")):
-                    values[f"{home}.{name}"] = _hash(value, home, _DEPTH)
-        values["the set of test ids"] = sum(hash(item.nodeid) for item in session.items)
-        parameters = (item.callspec.params for item in session.items if hasattr(item, "callspec"))
-        values["a parameter of a test"] = sum(_hash(of_test, "", _DEPTH) for of_test in parameters)
-        self._on_taken(values)
+        if session.items:  # xdist's controller has none, and is never forked.
+            self._on_taken(self._take(session))
         return (yield)
 
+    def _take(self, session: pytest.Session) -> Fingerprinted:
+        modules = self._modules_of_suite(session)
+        digester = Digester(_OBJECTS_IN_A_SUITE + _OBJECTS_IN_A_TEST * len(session.items), modules)
+        values: dict[str, int] = {}
+        gap = None
+        try:
+            for name, value in self._values(session, modules):
+                values[name] = hash((values.get(name, 0), digester.digest(value)))
+                gap = gap or (digester.gap and f"{name} {digester.gap}")
+        except Exception as error:  # A run with no crash must not fail of this.
+            gap = f"reading the suite's values failed: {error!r}"
+        return Fingerprinted(values, gap)
+
+    def _values(self, session: pytest.Session, modules: dict[str, ModuleType]) -> Iterator[tuple[str, object]]:
+        config = self._config
+        for name, text in os.environ.items():
+            yield f"os.environ[{name!r}]", text
+        yield "the working directory", os.getcwd()
+        yield "sys.path", sys.path
+        for name, value in list(vars(builtins).items()):
+            if name not in self._earlier_builtins:
+                yield f"builtins.{name}", value
+        yield from self._added_to_config()
+        for home, module in modules.items():
+            for name, value in list(vars(module).items()):
+                # The interpreter and pytest's rewriting of assertions make such names.
+                if not re.match("__.*__$|@", str(name)):
+                    is_key = type(value) is pytest.StashKey
+                    yield f"{home}.{name}", config.stash.get(value, None) if is_key else value
+        for _, plugin in config.pluginmanager.list_name_plugin():
+            if type(plugin).__module__ in modules:
+                yield f"the plugin {type(plugin).__name__}", plugin
+        items = sorted(session.items, key=lambda item: item.nodeid)
+        yield "the set of test ids", [item.nodeid for item in items]
+        for item in items:
+            if hasattr(item, "callspec"):
+                yield "a parameter of a test", item.callspec.params
+
     def _added_to_config(self) -> Iterator[tuple[str, object]]:
-        """By a conftest. The objects of installed plugins are made to be used from a fork, as under --forked."""
-        installed = {"_pytest", "pluggy", "argparse", *map(_package_of, self._installed_plugins())}
+        """Leave out the objects of installed plugins, which are made to be used from a fork, as under --forked."""
+        plugins = [plugin for plugin in self._config.pluginmanager.get_plugins() if type(plugin) is ModuleType]
+        installed = {"_pytest", "pluggy", "argparse"}
+        installed.update(_package(plugin.__name__) for plugin in plugins if not is_of_suite(vars(plugin)))
         for name, value in vars(self._config).items():
-            if name not in self._own_attributes and _package_of(type(value)) not in installed:
-                yield name, value
+            if name not in self._earlier_attributes and _package(type(value).__module__) not in installed:
+                yield f"config.{name}", value
 
-    def _installed_plugins(self) -> Iterator[object]:
-        plugins = self._config.pluginmanager.get_plugins()
-        return (plugin for plugin in plugins if type(plugin) is ModuleType and _is_installed(plugin))
-
-    def _modules_of_suite(self, session: pytest.Session) -> set[ModuleType]:
-        """Conftests, test files, and what they have imported from the project's folder."""
-        root = os.path.join(self._config.rootpath, "")
-        imported = (module for name, module in list(sys.modules.items()) if name not in self._own_modules)
-        modules = {module for module in imported if type(module) is ModuleType and _file_of(module).startswith(root)}
-        modules.update(plugin for plugin in self._config.pluginmanager.get_plugins() if type(plugin) is ModuleType)
+    def _modules_of_suite(self, session: pytest.Session) -> dict[str, ModuleType]:
+        """Find the conftests, the test files, and all that they have imported and that is not installed."""
+        imported = [module for name, module in list(sys.modules.items()) if name not in self._earlier_modules]
+        loaded = [*imported, *self._config.pluginmanager.get_plugins()]
+        modules = {module for module in loaded if type(module) is ModuleType and is_of_suite(vars(module))}
         nodes = {parent.getparent(pytest.Module) for parent in {item.parent for item in session.items} if parent}
-        tests = {node.obj for node in nodes if type(node) is pytest.Module}
-        return tests | {module for module in modules if not _is_installed(module)}
+        modules.update(node.obj for node in nodes if type(node) is pytest.Module)
+        named: dict[str, ModuleType] = {}
+        for module in sorted(modules, key=lambda module: str(vars(module).get("__file__"))):
+            name = str(vars(module).get("__name__"))
+            named[f"{name} ({module.__file__})" if name in named else name] = module  # Conftests can share a name.
+        return named
 
 
-def _file_of(module: ModuleType) -> str:
-    return str(vars(module).get("__file__"))
+def is_of_suite(module_globals: Mapping[str, Any]) -> bool:
+    file, package = module_globals.get("__file__"), _package(module_globals.get("__name__"))
+    return isinstance(file, str) and not _INSTALLED.search(file) and package != "pytest_nativecrash"
 
 
-def _is_installed(module: ModuleType) -> bool:
-    return bool(_INSTALLED.search(_file_of(module))) or _package_of(module) == "pytest_nativecrash"
-
-
-def _package_of(owner: object) -> str:
-    return str(getattr(owner, "__name__" if type(owner) is ModuleType else "__module__", "")).partition(".")[0]
-
-
-def _hash(value: object, module: str, depth: int) -> int:
-    kind = type(value)
-    if kind is str or kind is bytes or (kind is int and 0 < value < _LARGEST_NUMBER):  # type: ignore[operator]
-        return hash(value)
-    is_foreign_class = issubclass(kind, type) and type.__getattribute__(value, "__dict__").get("__module__") != module
-    if not depth or kind in _OPAQUE or is_foreign_class:
-        return 0
-    return sum(_hash(member, module, depth - 1) for member in gc.get_referents(value)[:_WIDTH])
+def _package(module_name: object) -> str:
+    return str(module_name).partition(".")[0]

@@ -1,16 +1,68 @@
-"""A restarted child's own side: runs no test, and forks a worker whenever the guard asks."""
+"""Decides whether a restarted child stays as a fork server, which runs no test and forks a worker after each crash."""
 
 from __future__ import annotations
+
+from collections.abc import Generator
 
 import pytest
 
 from ...child.recorder import Recorder
 from ...compat.adapters import adapters_of
 from ...ipc.cancel import interrupt_signal
+from ...ipc.journal import Fingerprinted, ForkRefused
 from ...ipc.status import Phase
+from ...outcome.history import History
+from ...system.debug_log import log
 from ...system.forking import fork
 from ...system.stdlib import os, signal
-from .link import GO_ON, WORKER_ENDED
+from ..restarts import GO_ON, WORKER_ENDED
+from .fingerprint import Fingerprinter
+from .hazards import ForkHazards
+
+
+class ServerCandidate:
+    """Watches a restarted child import the suite, and then makes it a server if a fork is as good as a new process."""
+
+    def __init__(self, config: pytest.Config, recorder: Recorder, history: History, connection: int) -> None:
+        self._config, self._recorder, self._history, self._connection = config, recorder, history, connection
+        self._fingerprint: Fingerprinted | None = None
+        self._hazards: ForkHazards | None = None
+        #: Why it is no server, unless an earlier child has said so already.
+        self.news: str | None = None
+        if history.fork_hazard is None:
+            config.pluginmanager.register(Fingerprinter(config, self._keep_fingerprint))
+            if history.fingerprint:
+                self._hazards = ForkHazards(config, recorder.shared.folder)
+                config.pluginmanager.register(self)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:
+            if self._hazards:
+                self._hazards.stop_watching()
+
+    def decide(self) -> ForkServer | None:
+        """Call this just before the first test."""
+        earlier, now = self._history.fingerprint, self._fingerprint
+        if self._hazards and earlier and now:
+            try:
+                hazard = self._hazards.find(earlier, now)
+            except Exception as error:
+                hazard = f"looking at the process failed: {error!r}"
+            if hazard is None:
+                return ForkServer(self._config, self._recorder, self._connection)
+            log(f"no fork server: {hazard}")
+            self._recorder.note(ForkRefused(hazard))
+            self.news = f"pytest-nativecrash: each restart imports the suite again, because {hazard}"
+        elif now:  # The first child died before its first test, so this import is the one to compare with.
+            self._recorder.note(now)
+        os.close(self._connection)
+        return None
+
+    def _keep_fingerprint(self, fingerprint: Fingerprinted) -> None:
+        self._fingerprint = fingerprint
 
 
 class ForkServer:
@@ -18,7 +70,7 @@ class ForkServer:
         self._config, self._recorder, self._connection = config, recorder, connection
 
     def fork_worker(self) -> bool:
-        """True in the worker, a whole pytest that reports for itself. False here, once the guard wants another."""
+        """Return True in the worker, which is a whole pytest, and False here once the guard wants another."""
         recorder, adapters = self._recorder, adapters_of(self._config)
         for adapter in adapters:
             adapter.before_fork()
