@@ -60,6 +60,9 @@ class Evidence:
     in_jit_code: bool = False
     #: The string constants of the innermost frames.
     quotes: tuple[Quote, ...] = ()
+    #: The message of the subtest that was running, and its parameters as `name=value` texts.
+    subtest: str | None = None
+    subtest_parameters: tuple[str, ...] | None = None
 
     @property
     def frames(self) -> tuple[Frame, ...]:

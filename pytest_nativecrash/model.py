@@ -28,6 +28,8 @@ KINDS = (
 )
 #: The process did not die by itself, so its stacks show where it was stuck.
 STUCK_KINDS = ("timeout", "killed")
+#: The `state` of a `Thread` that holds the awaiting coroutines of an event loop's main task.
+SUSPENDED = "suspended"
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Thread:
     name: str | None = None
     crashed: bool = False
     frames: tuple[Frame, ...] = ()
-    #: For a stuck process: "running" or "waiting".
+    #: For a stuck process: "running" or "waiting". "suspended" marks no thread, but the coroutines of a task.
     state: str | None = None
     #: The id of the thread that holds the mutex or the GIL that this one waits for, or that it joins.
     waits_for: int | None = None
@@ -126,6 +128,9 @@ class Crash:
     environment: Environment | None = None
     #: "execute" when the processor was sent to `fault_address` for its next instruction.
     fault_access: str | None = None
+    #: The message of the subtest that was running, and its parameters as `name=value` texts.
+    subtest: str | None = None
+    subtest_parameters: tuple[str, ...] | None = None
 
     @property
     def frames(self) -> tuple[Frame, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..evidence import Evidence
-from ..model import Advice, Crash, Thread
+from ..model import STUCK_KINDS, Advice, Crash, Thread
 from .advice import RULES, Case
 from .blame import is_users, python_location_of, suspects
 from .command import Rerun
@@ -15,8 +15,13 @@ from .kind import kind_of
 from .leaks import with_extensions_leak_first
 from .recursion import fold_recursion
 from .signature import signature_of
+from .stuck import is_blocked_at_exit
 
 __all__ = ["analyse"]
+
+_BLOCKED_AT_EXIT = (
+    "Python does not exit while a non-daemon thread runs. Stop and join the thread, or start it with daemon=True."
+)
 
 
 def analyse(evidence: Evidence, nodeid: str | None = None, rerun: Rerun | None = None) -> Crash:
@@ -29,6 +34,8 @@ def analyse(evidence: Evidence, nodeid: str | None = None, rerun: Rerun | None =
     was_executed = evidence.fault_address is not None and evidence.fault_address == evidence.program_counter
     advice: list[Advice] = []
     notes = list(evidence.notes)
+    if kind in STUCK_KINDS and is_blocked_at_exit(evidence.frames):
+        notes.append(_BLOCKED_AT_EXIT)
     for rule in RULES:
         try:
             advice += rule(Case(kind, evidence, rerun, culprit))
@@ -52,6 +59,8 @@ def analyse(evidence: Evidence, nodeid: str | None = None, rerun: Rerun | None =
         instruction=evidence.instruction,
         notes=tuple(notes),
         command=evidence.command,
+        subtest=evidence.subtest,
+        subtest_parameters=evidence.subtest_parameters,
     )
 
 

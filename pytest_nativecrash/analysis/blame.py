@@ -7,13 +7,13 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
-from ..model import Frame, Thread, crashed_frames
+from ..model import SUSPENDED, Frame, Thread, crashed_frames
 from .names import base_name
 from .roles import Role, is_borrowed, is_standard_module, logs_fatal_error, role_of, runs_python
 
 _PLUGIN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _RUNNER_FILES = re.compile(
-    r"[/\\](?:_pytest|pluggy|(?:site|dist)-packages[/\\](?:pytest|xdist|execnet|pytest_cov|hypothesis))[/\\]"
+    r"[/\\](?:_pytest|pluggy|(?:site|dist)-packages[/\\](?:pytest|xdist|execnet|pytest_(?:cov|asyncio|trio)|hypothesis))[/\\]"
     r"|[/\\](?:pytest|py\.test|runpy\.py|(?:pytest_rerunfailures|_hypothesis_\w+)\.py)$|^<frozen runpy>$|^<string>$"
 )
 _INSTALLED_FILES = re.compile(r"[/\\](?:site|dist)-packages[/\\]|[/\\]lib(?:64)?/python\d[\d.t]*/|\\Lib\\|^<")
@@ -86,5 +86,9 @@ def runs_tests(thread: Thread) -> bool:
 def python_location_of(threads: tuple[Thread, ...], nodeid: str | None) -> Frame | None:
     """The innermost line of the user's code in the crashed thread, or else in the test's thread."""
     waiting = sorted(threads, key=lambda thread: not runs_tests(thread))
-    frames = itertools.chain(crashed_frames(threads), *(thread.frames for thread in waiting))
+    crashed = crashed_frames(threads)
+    # What an event loop is waiting in says more than the line that started the loop.
+    in_loop = itertools.takewhile(lambda frame: frame.function != "run_until_complete", crashed)
+    awaiting = (thread.frames for thread in threads if thread.state == SUSPENDED)
+    frames = itertools.chain(in_loop, *awaiting, crashed, *(thread.frames for thread in waiting))
     return next((frame for frame in frames if is_users(frame, nodeid)), None)

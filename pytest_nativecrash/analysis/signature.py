@@ -34,7 +34,8 @@ _LAMBDA_CALL = re.compile(r"(?<=\{lambda\})::(?:operator\(\)(?:<[^<>]*>)?|_FUN|_
 # A lambda as it stands in a symbol, after the function that it is written in.
 _LAMBDA = re.compile(r"(\w[\w:]{0,200})(?:\([^()]{0,500}\))?(?: const)?::(?:\{lambda\(.{0,500}?\)#|'lambda|\$_)(\d*)")
 _SAYS_NOTHING = re.compile(
-    r"(?:\(anonymous namespace\)::)?_*(?:operator\W+|\{lambda\}|call|callback|invoke|run|main|init|helper|worker|impl)_*"
+    r"(?:\(anonymous namespace\)::)?_*"
+    r"(?:operator\W+|\{lambda\}|call|callback|invoke|run|main|init|helper|worker|impl)_*"
 )
 # Python 3.12 gives comprehensions no frame of their own.
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ..model import Crash, Frame, Thread, crashed_frames
 from .blame import culprit_of, native_call
+from .names import base_name
 from .roles import Role, role_of
 
 _WAITS_FOR_CHILD = re.compile(r"(?:_+(?:GI_+|libc_)?)?(?:wait(?:pid|id|3|4)?|sigsuspend)(?:@.*)?")
@@ -29,6 +30,11 @@ def idle_subprocesses(crashes: Sequence[Crash]) -> list[Crash]:
     """Those that a report can leave out, since they wait for work or for their own children."""
     stuck = (crash for crash in crashes if crash.process == "subprocess" and crash.kind in ("timeout", "killed"))
     return [crash for crash in stuck if _waits_for_child(crash.frames) or _waits_for_work(crash.frames)]
+
+
+def is_blocked_at_exit(frames: Sequence[Frame]) -> bool:
+    """Tell whether Python has begun to shut down, and waits for its non-daemon threads."""
+    return any(frame.function == "_shutdown" and base_name(frame.file or "") == "threading.py" for frame in frames)
 
 
 def _waits_for_child(frames: Sequence[Frame]) -> bool:

@@ -39,6 +39,7 @@ class Launcher:
             settings.cores,
             settings.core_limit,
             settings.tool_timeout,
+            debuginfod=settings.debuginfod,
             with_locals=settings.show_locals,
             needed_next=(f"{_PACKAGE}.outcome.conclude", f"{_PACKAGE}.outcome.report_crash"),
         )._replace(**options)

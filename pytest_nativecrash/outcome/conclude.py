@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..analysis.printed import with_last_words, with_printed, with_python_stacks
+from ..analysis.stuck import is_blocked_at_exit
 from ..compat.serialize import field_of, has_passed, phase_of
 from ..evidence import NO_FRAMES, Evidence
 from ..ipc.death import Death
@@ -16,12 +18,14 @@ from ..ipc.journal import Began, Configured, Event, HeldBack, Logged
 from ..ipc.observation import Observation, observe
 from ..ipc.shared_state import SharedState
 from ..ipc.status import Phase
-from ..model import Crash
+from ..ipc.whereabouts import LeftThread, read_whereabouts
+from ..model import STUCK_KINDS, Crash
 from ..system import CAN_HOLD
-from ..system.stdlib import signal, time
+from ..system.stdlib import os, signal, time
 from ..traces import read_python_stacks, read_traces, windows_death
 from .history import what_came_before
-from .output import dump_of, last_errors, last_output, printed_lines
+from .output import SCANNED_BYTES, dump_of, last_errors, last_output, printed_lines
+from .places import in_doctest
 from .records import observed_record, subprocess_records
 
 if CAN_HOLD:
@@ -30,6 +34,10 @@ if CAN_HOLD:
 _PLATFORM = None if CAN_HOLD else {"win32": "windows", "darwin": "macos"}.get(sys.platform, "portable")
 _FLUSH_FAILED = 120  # Python's own exit status when it cannot flush at shutdown
 _ABORTED = 3  # how the C runtime of Windows ends a process after SIGABRT
+_TSAN_STATUS = 66
+_TSAN_OPTION = re.compile(r"\bexitcode=(\d+)")
+_TSAN_COUNT = re.compile(rb"ThreadSanitizer: reported (\d+) warnings")
+_TSAN_WARNING = "WARNING: ThreadSanitizer: "
 _SILENT_KINDS = (
     "segfault",
     "stack-overflow",
@@ -52,7 +60,11 @@ def conclude(
     observation: Observation | None = next(iter(shared.observed.read()[0]), None)
     if _ended_well(shared, returncode, observation):
         return None
-    observation = observation or observe(shared, Evidence())
+    races = None if observation else _races_told_at_exit(shared, returncode)
+    if races is not None and _are_reported(races, shared, events):
+        return None
+    seen = Evidence(kind="sanitizer", message=f"ThreadSanitizer: reported {races} warnings") if races else Evidence()
+    observation = observation or observe(shared, seen)
     of_subprocesses, _ = shared.inbox.read(progress.inbox_read)
     evidence = _evidence(shared, returncode, observation, of_subprocesses)
     if evidence is None:
@@ -72,6 +84,9 @@ def conclude(
         phase = _next_phase(phase, reports)
     sections = [section for report in reports[-2:] for section in field_of(report, "sections")]
 
+    whereabouts = read_whereabouts(shared)
+    evidence = _with_blocking_threads(in_doctest(evidence, whereabouts.doctest), whereabouts.threads)
+    evidence = replace(evidence, subtest=whereabouts.subtest, subtest_parameters=whereabouts.subtest_parameters)
     crash = observed_record(observation._replace(evidence=evidence, phase=phase, nodeid=nodeid), "test", invocation)
     notes = crash.notes + _what_is_missing(crash, shared)
     return Death(
@@ -84,6 +99,39 @@ def conclude(
         *what_came_before(events, phase.in_test),
         invocation=invocation,
     )
+
+
+def _races_told_at_exit(shared: SharedState, returncode: int) -> int | None:
+    """ThreadSanitizer replaces the status of a process that ends in order. Return its count, or 0 if that is lost."""
+    chosen = _TSAN_OPTION.findall(os.environ.get("TSAN_OPTIONS", ""))
+    if not shared.progress.means_to_exit or returncode != (int(chosen[-1]) if chosen else _TSAN_STATUS):
+        return None
+    count = _TSAN_COUNT.search(shared.tail("stderr", SCANNED_BYTES))
+    return int(count[1]) if count else 0
+
+
+def _are_reported(races: int, shared: SharedState, events: Sequence[Event]) -> bool:
+    """Tell whether each of ThreadSanitizer's warnings has come out with a test's report."""
+    if _TSAN_WARNING.encode() in shared.tail("stderr", SCANNED_BYTES):
+        return False
+    # A test's last report holds the output of all its phases.
+    last = [event.report for event in events if isinstance(event, Logged) and phase_of(event.report) == "teardown"]
+    return sum(text.count(_TSAN_WARNING) for report in last for _, text in field_of(report, "sections")) >= (races or 1)
+
+
+def _with_blocking_threads(evidence: Evidence, left: Sequence[LeftThread]) -> Evidence:
+    """Name the non-daemon threads that kept Python from exiting, each with the test that started it."""
+    running = {thread.id for thread in evidence.threads} - {None}
+    blocking = [
+        f"{thread.name!r}, started {f'by {thread.nodeid}' if thread.nodeid else 'outside any test'}"
+        for thread in left
+        if running.intersection(thread.ids)
+    ]
+    if not (blocking and evidence.kind in STUCK_KINDS and is_blocked_at_exit(evidence.frames)):
+        return evidence
+    lines = [f"a non-daemon thread blocks the exit: {blocking[0]}", *(f"so does {other}" for other in blocking[1:])]
+    lines[0] = "; ".join(filter(None, (evidence.message, lines[0])))
+    return replace(evidence, message="\n".join(lines))
 
 
 def _of_last_test(events: Sequence[Event]) -> Sequence[Event]:

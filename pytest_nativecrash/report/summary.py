@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Iterable, Iterator
 
 from ..analysis.blame import native_call
@@ -57,7 +56,7 @@ def _telling_lines(paths: list[tuple[str, ...]]) -> list[str]:
     distinct = set(filter(None, paths))
     if len(distinct) < 2:
         return [""] * len(paths)
-    depth = len(os.path.commonprefix(list(distinct)))
+    depth = next(n for n, lines in enumerate(itertools.zip_longest(*distinct)) if len(set(lines)) > 1)
     return [", called from ".join(path[:1] + (path[depth : depth + 1] if depth else ())) for path in paths]
 
 

@@ -48,7 +48,7 @@ def render(
 
 def repeated(crash: Crash, first_test: str, root: str | None) -> Iterator[Line]:
     """A crash whose stack has been printed already, for `first_test`."""
-    lines = [Line(headline(crash), "headline"), Line(sentence(crash)), _signature(crash)]
+    lines = [Line(headline(crash), "headline"), Line(sentence(crash)), *_subtest(crash), _signature(crash)]
     if crash.python_location:
         # There may be hundreds of these, so the first of the values share the line.
         first, *rest = [*values(crash.python_location, "    ")] or [Line("")]
@@ -137,10 +137,19 @@ def _cause(crash: Crash) -> Iterator[Line]:
         yield Line(f"  {line}", "headline")
     if len(lines) > _MESSAGE_LINES:
         yield Line(f"  … {counted(len(lines) - _MESSAGE_LINES, 'more line')}", "faint")
+    yield from _subtest(crash)
     if crash.instruction:
         yield Line(f"Faulting instruction: {crash.instruction}")
     if crash.command:
         yield Line(f"Command: {' '.join(shlex.join(crash.command).splitlines())}")
+
+
+def _subtest(crash: Crash) -> Iterator[Line]:
+    """Describe the subtest as pytest does in the title of its failure."""
+    parts = [f"[{crash.subtest}]"] if crash.subtest else []
+    parts += [f"({', '.join(crash.subtest_parameters)})"] if crash.subtest_parameters else []
+    if parts:
+        yield Line(f"Subtest: {' '.join(' '.join(parts).splitlines())}", "python")
 
 
 def _python_location(crash: Crash, root: str | None) -> Iterator[Line]:

@@ -10,7 +10,7 @@ from ..analysis.leaks import is_extensions, is_leak
 from ..analysis.mistakes import rivals
 from ..analysis.roles import Role, role_of
 from ..analysis.waits import Wait, chain_from, deadlock, wait_in
-from ..model import STUCK_KINDS, Crash, Frame, Thread
+from ..model import STUCK_KINDS, SUSPENDED, Crash, Frame, Thread
 from .headline import is_in_test
 from .lines import Line, counted
 from .stack import stack_lines
@@ -27,7 +27,12 @@ def thread_lines(crash: Crash, root: str | None, most: int | None) -> Iterator[L
     if crashed and crashed.frames:
         yield Line(_crashed_title(crash, crashed), "title")
         yield from stack_lines(_without_values_of(crash.python_location, crashed.frames), crash.culprit, root, most)
-    others = [thread for thread in crash.threads if not thread.crashed and thread.frames]
+    for task in (thread for thread in crash.threads if thread.state == SUSPENDED):
+        if most is None or any(is_users(frame, crash.nodeid) for frame in task.frames):
+            yield Line("")
+            yield Line("Awaiting coroutines of the main task, innermost first", "title")
+            yield from stack_lines(_without_values_of(crash.python_location, task.frames), None, root, most)
+    others = [thread for thread in crash.threads if thread.frames and not thread.crashed and thread.state != SUSPENDED]
     involved = [thread for thread in _involved(crash, crashed) if thread.frames and not thread.crashed]
     rest = [thread for thread in others if all(thread is not shown for shown in involved)]
     groups = _alike([*involved, *(rest if most is None else _also_shown(crash, rest))])

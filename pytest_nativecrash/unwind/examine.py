@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..analysis.blame import suspects
 from ..analysis.roles import Role, role_of, runs_python
 from ..evidence import NO_FRAMES, Evidence, Quote
-from ..model import Frame, Thread
+from ..model import SUSPENDED, Frame, Thread
 from ..system import procfs
 from .client import Examination, Request
 from .merge import merge
@@ -85,6 +85,7 @@ def examine(request: Request) -> Examination:
         threads.append(Thread(tid, procfs.read(f"/proc/{tid}/comm").strip() or None, tid == crashed, merged))
     if request.stuck:
         threads = [_with_wait(thread, stacks) for thread in threads]
+    threads += [Thread(state=SUSPENDED, frames=frames) for frames in stacks.python.awaiting]
 
     outline = namer.outline(frames[:_INNER_FRAMES])
     inner = list(itertools.takewhile(lambda pair: not runs_python(pair[1]), zip(frames, outline, strict=False)))

@@ -40,3 +40,5 @@ class Interpreter(NamedTuple):
     gil_holders: tuple[int, ...] | None = None
     #: The garbage collector is at work.
     collecting: bool = False
+    #: For each running event loop, the coroutines that its main task is suspended in, innermost first.
+    awaiting: tuple[tuple[Frame, ...], ...] = ()

@@ -1,6 +1,7 @@
 """Real reports of AddressSanitizer, LeakSanitizer and UBSan, by the recipe of docs/sanitizers.md."""
 
 import subprocess
+import sys
 
 import pytest
 
@@ -85,3 +86,23 @@ def test_such_a_report_can_be_left_alone(undefined, new_project):
 def test_ubsan_that_halts_is_a_death(undefined, new_project):
     run = new_project(undefined).write(OVERFLOW).run(GUARD, env={"UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1"})
     assert (run.crash().kind, run.crash().fatal, blamed(run.crash())) == ("sanitizer", True, "widen")
+
+
+@pytest.fixture
+def run_racing(build, new_project):
+    runtime = subprocess.check_output([need("gcc"), "-print-file-name=libtsan.so"], text=True).strip()
+    project = new_project(build("-g", "-fsanitize=thread", compiler="gcc", source="racing.c"))
+    # Older ThreadSanitizers cannot start where the kernel spreads the mappings widely.
+    python = (need("setarch"), "-R", "env", f"LD_PRELOAD={runtime}", sys.executable, "-m", "pytest")
+    return lambda suite, mode: project.write(suite).run(mode, python=python)
+
+
+@pytest.mark.parametrize(("mode", "status"), [(GUARD, 66), (ISOLATE, 0)])
+def test_the_status_of_thread_sanitizer_is_no_second_crash(run_racing, mode, status):
+    run = run_racing("from faults import lib\ndef test_it(): lib.race()", mode)
+    assert (run.crash().kind, run.outcomes, run.status) == ("sanitizer", {"test_it": "passed"}, status)
+
+
+def test_a_race_that_no_test_has_reported_is_an_error_at_shutdown(run_racing):
+    run = run_racing("from faults import lib\nlib.race()\ndef test_it(): pass", GUARD)
+    assert (run.crash().kind, run.crash().phase, run.status) == ("sanitizer", "exit", 1)

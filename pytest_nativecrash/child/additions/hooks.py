@@ -9,6 +9,7 @@ import pytest
 from ...compat.hooks import outermost
 from ...settings import SETTINGS
 from ..recorder import recorder_of
+from ..whereabouts import WhereaboutsKeeper
 from .sanitizers import add_sanitizer_reports
 from .spoiled import note_if_spoiled
 from .survived import add_native_error, add_subprocess_crashes
@@ -21,6 +22,7 @@ class Additions:
         self._config, settings = config, config.stash[SETTINGS]
         #: Otherwise only isolated tests get any.
         self._are_for_all = bool(settings.guard or settings.json_path)
+        config.pluginmanager.register(WhereaboutsKeeper(config))
 
     @outermost
     def pytest_runtest_makereport(

@@ -12,6 +12,7 @@ import gc
 import struct
 import sys
 import threading
+from collections.abc import Generator
 from types import CodeType
 from typing import NamedTuple
 
@@ -58,6 +59,10 @@ class Layout(NamedTuple):
     frame_instruction: int
     frame_variables: int
     code: CodeLayout
+    #: Where a coroutine holds its frame or, in Python 3.10, the pointer to it.
+    coroutine_frame: int
+    #: The offset of a coroutine's state, and its value during an `await`. None in Python 3.10.
+    coroutine_state: tuple[int, int] | None
 
 
 @functools.cache
@@ -71,6 +76,7 @@ def _probe(a: object, b: int, c: int, d: int, e: int, f: int, g: int) -> Layout:
     runtime = ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, "_PyRuntime"))
     interpreter, thread = _call("PyInterpreterState_Main"), _call("PyThreadState_Get")
     frame, code = _frame_address(1), _probe.__code__
+    coroutine_frame, coroutine_state = _coroutine_layout()
     return Layout(
         interpreters=runtime + _offset(runtime, interpreter, _SEARCHED_STATE),
         anchor=ctypes.cast(ctypes.pythonapi.PyThreadState_Get, ctypes.c_void_p).value or 0,
@@ -85,6 +91,8 @@ def _probe(a: object, b: int, c: int, d: int, e: int, f: int, g: int) -> Layout:
         frame_instruction=_offset_of_instruction(frame, code),
         frame_variables=_offset(frame, id(a)),
         code=_code_layout(code),
+        coroutine_frame=coroutine_frame,
+        coroutine_state=coroutine_state,
     )
 
 
@@ -108,6 +116,38 @@ def _code_layout(code: CodeType) -> CodeLayout:
         argument_count=_offset(address, code.co_argcount, size=4, start=HEADER),
         flags=_offset(address, code.co_flags, size=4, start=HEADER),
     )
+
+
+class _Pause:
+    def __await__(self) -> Generator[None]:
+        yield
+
+
+def _coroutine_layout() -> tuple[int, tuple[int, int] | None]:
+    """Step a coroutine through its four states. The one byte that differs in all of them holds the state."""
+    frames, states = [], []
+
+    def look() -> None:
+        states.append(ctypes.string_at(id(coroutine), type(coroutine).__basicsize__))
+
+    async def probe() -> None:
+        frames.append(_frame_address(1))
+        look()
+        await _Pause()
+
+    coroutine = probe()
+    look()
+    coroutine.send(None)
+    look()
+    if sys.version_info < (3, 11):
+        return _offset(id(coroutine), frames[0]), None
+    coroutine.close()
+    look()
+    frame = frames[0] - id(coroutine)
+    found = [offset for offset in range(HEADER, frame) if len({state[offset] for state in states}) == len(states)]
+    if not found:
+        raise LookupError(_UNKNOWN)
+    return frame, (found[-1], states[2][found[-1]])
 
 
 def _call(name: str) -> int:

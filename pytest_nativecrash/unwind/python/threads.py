@@ -19,6 +19,7 @@ from ...model import Frame
 from ...system import procfs
 from ..stacks import Interpreter, PythonFrame
 from ..symbols import AddressSpace
+from .coroutines import main_task, suspended_frames
 from .layout import HEADER, IS_FREE_THREADED, POINTER_BITS, WORD, Layout, own_layout
 from .objects import Objects, Unreadable
 from .variables import with_variables
@@ -68,6 +69,7 @@ class _Reader:
     def __init__(self, objects: Objects, layout: Layout, with_locals: bool) -> None:
         self._objects, self._layout, self._with_locals = objects, layout, with_locals
         self._codes: dict[int, _Code | None] = {}
+        self._awaiting: list[tuple[Frame, ...]] = []
 
     def interpreter(self, shift: int) -> Interpreter | None:
         """`shift` is how far from ours the other process has loaded the interpreter."""
@@ -85,7 +87,7 @@ class _Reader:
             is_locked = objects.number(gil + WORD) == 1
             holders = tuple(tid for thread, tid in threads.items() if is_locked and thread == objects.word(gil))
         collecting = layout.collecting is not None and objects.number(main + layout.collecting) == 1
-        return Interpreter(stacks, holders if threads else None, collecting)
+        return Interpreter(stacks, holders if threads else None, collecting, tuple(self._awaiting))
 
     def _threads(self, interpreter: int) -> Iterator[tuple[int, int]]:
         """The interpreter's state of each, and the kernel's id."""
@@ -104,6 +106,8 @@ class _Reader:
             for address in self._frame_addresses(thread):
                 stack.append(self._frame(address))
                 addresses.append(address)
+        with contextlib.suppress(Unreadable):
+            self._note_awaiting(stack, addresses)
         # The user's own come first. Failing those, a test file may be installed.
         candidates = {n: entry.frame for n, entry in enumerate(stack) if entry.frame and not is_runner(entry.frame)}
         own = [n for n, frame in candidates.items() if not is_installed(frame)]
@@ -111,6 +115,18 @@ class _Reader:
             frame = with_variables(candidates[n], addresses[n], self._objects, self._layout, self._with_locals)
             stack[n] = stack[n]._replace(frame=frame)
         return stack
+
+    def _note_awaiting(self, stack: list[PythonFrame], addresses: list[int]) -> None:
+        objects, layout = self._objects, self._layout
+        pairs = zip(stack, addresses, strict=True)
+        tasks = (main_task(entry.frame, address, objects, layout) for entry, address in pairs if entry.frame)
+        frames = []
+        if task := next(filter(None, tasks), None):
+            for address in suspended_frames(task, set(addresses), objects, layout):
+                if frame := self._frame(address).frame:
+                    frames.append(with_variables(frame, address, objects, layout, self._with_locals))
+        if frames:
+            self._awaiting.append(tuple(reversed(frames)))
 
     def _frame_addresses(self, thread: int) -> Iterator[int]:
         address = thread

@@ -25,6 +25,13 @@ def with_variables(frame: Frame, address: int, objects: Objects, layout: Layout,
     return replace(frame, arguments=_shown(arguments, objects), locals=_shown(bound, objects) if with_locals else None)
 
 
+def slots_of(address: int, objects: Objects, layout: Layout) -> dict[str, int]:
+    """Return the address of each variable's value in the frame at `address`, or 0 for one that is unbound."""
+    names, _ = _names(objects.word(address + layout.frame_code) & POINTER_BITS, objects, layout)
+    first = address + layout.frame_variables
+    return {name: objects.word(first + n * WORD) & POINTER_BITS for n, name in enumerate(names)}
+
+
 def _names(code: int, objects: Objects, layout: Layout) -> tuple[list[str], int]:
     """In the order of the frame's slots, and how many of them are parameters."""
     fields = layout.code
