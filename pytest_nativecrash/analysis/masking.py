@@ -31,6 +31,8 @@ _IDENTIFIERS = {
     *("kind", "nodeid", "phase", "process", "signal", "stack_source", "verdict", "id", "tests", "environment"),
     *("libraries", "clashes", "language", "function", "file", "library", "offset", "build_id"),
 }
+#: Python's locals are read only when the user asks to see them, so a local's own name does not hide its value.
+_REQUESTED_LOCALS = "requested locals"
 
 # Names are split into words, so that `tokenizer`, `max_tokens` and `author` do not match.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -193,12 +195,16 @@ def _rewritten(value: Any, edit: Callable[[str, Iterable[_Span]], str], field: s
     if isinstance(value, str):
         if field in ("arguments", "locals", "subtest_parameters"):
             return edit(value, _in_variable(value))
+        if field == _REQUESTED_LOCALS:
+            name, equals, shown = value.partition("=")
+            return name + equals + edit(shown, _in_text(shown))
         return edit(value, _in_text(value, only_strings=field == "source"))
     if type(value) is tuple:
         return tuple(_rewritten(member, edit, field) for member in value)
     if is_dataclass(value) and not isinstance(value, type):
         fields = ((name, old) for name, old in vars(value).items() if old and name not in _IDENTIFIERS)
-        changes = {name: new for name, old in fields if (new := _rewritten(old, edit, name)) != old}
+        roles = {"locals": _REQUESTED_LOCALS} if isinstance(value, Frame) and value.language == "python" else {}
+        changes = {name: new for name, old in fields if (new := _rewritten(old, edit, roles.get(name, name))) != old}
         return replace(value, **changes) if changes else value
     return value
 

@@ -85,6 +85,14 @@ def test_only_variables_with_a_secrets_name_and_some_length_are_masked():
     assert masked_text("first one, second, third!", secrets) == "***, ***, ***"
 
 
+def test_a_locals_name_hides_its_value_only_where_nobody_asked_for_locals():
+    texts = ("token='plain'", "db={'password': 'p'}", "copy='from-variable'")
+    frames = tuple(Frame(language, locals=texts) for language in ("python", "native"))
+    python, native = masked(Crash("abort", threads=(Thread(crashed=True, frames=frames),)), ["from-variable"]).frames
+    assert python.locals == ("token='plain'", "db={'password': '***'}", "copy='***'")
+    assert native.locals == ("token='***'", *python.locals[1:])
+
+
 def test_printed_settings():
     text = "password: swordfish\n> Authorization: Basic bWU6cHc=\nexport API_TOKEN=abc\nswordfish again"
     assert masked_text(text) == "password: ***\n> Authorization: Basic ***\nexport API_TOKEN=***\n*** again"

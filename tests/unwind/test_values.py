@@ -24,7 +24,7 @@ SMALL |= strategies.dictionaries(SCALARS, SCALARS, max_size=2)
 SECRET = """
     from faults import lib
     def test_it():
-        greeting = "open" + "sesame"
+        password = "open" + "sesame"
         lib.null_pointer()
 """
 
@@ -124,7 +124,7 @@ def test_locals_never_appear_unasked(project, mode):
 
 @both_modes
 def test_locals_appear_under_showlocals(project, mode):
-    assert "greeting='opensesame'" in project.write(SECRET).run(mode, "-l").failure("test_it").text
+    assert "password='opensesame'" in project.write(SECRET).run(mode, "-l").failure("test_it").text
 
 
 def test_the_example_that_hypothesis_was_trying(project):
