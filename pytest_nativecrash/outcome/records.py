@@ -21,9 +21,11 @@ from ..traces import read_traces
 from .environment import environment_of
 from .numpy_abi import numpy_mismatch
 from .output import dump_of, own_secrets, printed_lines
+from .places import in_notebook
 
 
 def record_of(evidence: Evidence, nodeid: str | None, phase: str | None, process: str, invocation: Invocation) -> Crash:
+    evidence = in_notebook(evidence, nodeid, invocation.root)
     secrets = secrets_of_run(invocation) | secrets_in_record(evidence)
     # The evidence is masked too, so that the signature is the same whatever a secret's value is.
     evidence = masked(evidence if invocation.shows_values else without_values(evidence), secrets)
