@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pytest
 
 from .child.additions.hooks import Additions
-from .child.additions.spoiled import retire
 from .child.borrowed_limits import borrow_limits
 from .child.recorder import Recorder, recorder_of
 from .compat.adapters import adapters_of
+from .compat.adapters.vscode import keep_editor_listening
 from .compat.check import check_private_api
 from .compat.hooks import Proceed, intercept
 from .compat.listeners import warn_of_unknown_names
@@ -24,6 +24,7 @@ from .system.stdlib import os
 if TYPE_CHECKING:
     from .child.selection import Selection
     from .isolate.parent import Isolator
+    from .outcome.replay import DeadTest
 
 __tracebackhide__ = True
 
@@ -35,7 +36,7 @@ class Past(Protocol):
 
     def is_done(self, item: pytest.Item) -> bool: ...
 
-    def take_death(self, item: pytest.Item) -> Death | None: ...
+    def take_death(self, item: pytest.Item) -> DeadTest | None: ...
 
     def death_in_collection(self, nodeid: str) -> Death | None: ...
 
@@ -71,8 +72,16 @@ class Dispatcher:
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         check_private_api(self._config)
         borrow_limits(self._config)
+        adapters_of(self._config)  # Some listen to the first test's hooks.
         warn_of_unknown_names(self._config)
         self._has_isolated_tests = any(map(self._isolates, session.items))
+        if recorder := recorder_of(self._config):
+            recorder.listen_to_tests()
+        if self._has_isolated_tests and not self._selection:
+            from .outcome.transcript import keep_transcript
+
+            keep_transcript(self._config)
+            keep_editor_listening(self._config)
         try:
             return (yield)
         finally:
@@ -111,21 +120,24 @@ class Dispatcher:
             from .isolate.parent import Isolator
 
             self._isolator = Isolator(item.session, self._isolates)
-        death = self._past.take_death(item) if self._past else None
+        dead = self._past.take_death(item) if self._past else None
         isolated = self._isolator is not None and self._isolates(item)
         if self._isolator and not isolated:
             self._isolator.children.end()
         if recorder:
-            recorder.begin(item, resumed=death is not None, runs_here=not isolated)
+            recorder.begin(item, resumed=dead is not None, runs_here=not isolated)
         try:
             if self._isolator and isolated:
-                self._isolator.run(item, nextitem, death)
-            elif death and recorder:
+                self._isolator.run(item, nextitem, dead)
+            elif dead and recorder:
                 from .outcome.report_crash import Reenactment
 
                 for adapter in adapters_of(self._config):
                     adapter.ran_elsewhere([item.nodeid])
-                Reenactment(item, death.attempt, death, recorder.count_from).play(nextitem)
+                death, replay_reports = dead
+                Reenactment(item, death.attempt, death, recorder.count_from, replay_reports=replay_reports).play(
+                    nextitem
+                )
             else:
                 proceed()
         except KeyboardInterrupt:
@@ -137,7 +149,7 @@ class Dispatcher:
                 recorder.end()
         goes_on = nextitem and not (item.session.shouldfail or item.session.shouldstop)
         if recorder and recorder.is_spoiled and goes_on and recorder.is_in_own_process:
-            retire(recorder, item)
+            recorder.retire()
 
     def _collect_unless_fatal(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
         death = self._past.death_in_collection(arguments["collector"].nodeid) if self._past else None

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable, Generator
 
 import pytest
 
 from . import hookspecs
-from .compat.startup import do_not_rewrite_us
+from .compat.startup import UNSEEDED_RANDOM, do_not_rewrite_us
 from .settings import SETTINGS, add_options, resolve
 
 _MARKER = (
@@ -30,6 +31,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
     """The guard forks here: before capture, coverage and any conftest."""
+    early_config.stash[UNSEEDED_RANDOM] = random.getstate()
     settings = early_config.stash[SETTINGS] = resolve(early_config, early_config.known_args_namespace)
     if settings.guard or settings.json_path or early_config.pluginmanager.has_plugin("nativecrash-spec"):
         from .startup import start
@@ -48,6 +50,7 @@ def pytest_load_initial_conftests_under_capture(early_config: pytest.Config) -> 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", _MARKER)
     if SETTINGS not in config.stash:
+        config.stash[UNSEEDED_RANDOM] = random.getstate()
         settings = config.stash[SETTINGS] = resolve(config, config.option)
         if settings.guard:
             raise pytest.UsageError(

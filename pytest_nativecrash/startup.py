@@ -6,6 +6,7 @@ import pytest
 
 from .child.lifecycle import Lifecycle
 from .child.recorder import Recorder, follow, recorder_of
+from .compat.adapters.vscode import keep_editor_listening
 from .compat.check import check_private_api
 from .compat.options import override
 from .compat.startup import early_workerinput
@@ -32,6 +33,7 @@ def start(config: pytest.Config, args: list[str]) -> Recorder | None:
     elif spec is None:
         check_private_api(config)
         check_settings(config)
+        keep_editor_listening(config)
         # A nested `pytest.main()` is covered by the guard around it.
         if settings.guard and not Recorder.is_running:
             spec = guard(config, args)

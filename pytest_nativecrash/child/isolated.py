@@ -12,10 +12,11 @@ from typing import Any, NoReturn
 import pytest
 
 from ..compat.adapters import adapters_of
-from ..compat.fixtures import disown_fixtures, tear_down_for
+from ..compat.fixtures import disown_fixtures, report_of_teardown, tear_down_for
 from ..compat.hooks import outermost, run_protocol
+from ..compat.serialize import pack_report
 from ..ipc.child_spec import ChildSpec, Isolation, Turn
-from ..ipc.journal import StopAsked
+from ..ipc.journal import Logged, StopAsked
 from ..ipc.shared_state import SharedState
 from ..ipc.status import Stage
 from ..outcome.refusal import fail_in_setup
@@ -38,6 +39,7 @@ def run_in_forked_child(items: list[pytest.Item], spec: ChildSpec, shared: Share
         recorder = follow(config, spec, shared)
         recorder.keep_output()
         recorder.keep_log_records()
+        recorder.listen_to_tests()
         for adapter in adapters_of(config):
             adapter.after_fork()
         processes: Any = multiprocessing.process
@@ -89,8 +91,8 @@ def take_turns(recorder: Recorder, items: list[pytest.Item]) -> None:
     finally:
         if last:  # It has kept its fixtures for a test that does not come.
             recorder.set_limit(recorder.timeout)
-            with ignoring(Exception, pytest.fail.Exception, pytest.skip.Exception):
-                tear_down_for(last, None)
+            if (report := report_of_teardown(last, None)).failed:
+                recorder.note(Logged(pack_report(last.config, report)))
 
 
 def find_items(items: list[pytest.Item], nodeids: Sequence[str]) -> list[pytest.Item | None]:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Generator, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import pytest
 
 from ..compat.adapters import adapters_of
 from ..compat.capture import capture_into, copy_log_records
+from ..compat.fixtures import on_xfail_added, pack_xfail
 from ..compat.hooks import Proceed, intercept, outermost, skip
-from ..compat.serialize import is_subtest, pack_report, pack_warning
+from ..compat.reporting import failure_report
+from ..compat.serialize import errors_of, is_subtest, pack_error, pack_report, pack_warning
+from ..compat.unittests import on_unittest_failure
+from ..compat.wrappers import PLUGIN_ERRORS
 from ..handlers.arming import arm
 from ..handlers.popen import DeadProgram, PopenListener, note_end
 from ..ipc import journal
@@ -22,6 +26,7 @@ from ..ipc.status import Phase, Progress, Stage
 from ..settings import SETTINGS
 from ..system.debug_log import ignoring
 from ..system.descriptor import Descriptor
+from ..system.forking import flush_streams
 from ..system.stdlib import os, time
 
 __tracebackhide__ = True
@@ -39,6 +44,10 @@ class Recorder:
         # An experiment with no limits of its own runs under valgrind, where any would be too short.
         self.timeout = 0 if spec.role == "trial" and spec.isolation is None else config.stash[SETTINGS].timeout
         self._unlogged: dict[str, pytest.TestReport] = {}
+        self._errors = errors_of(config)
+        #: An `xfail` mark has been added to some node since the collection.
+        self._has_late_xfail = False
+        self._listens = False
         self.item: pytest.Item | None = None
         #: That test's marker has a timeout.
         self.has_own_limit = False
@@ -117,6 +126,15 @@ class Recorder:
         if self.progress.limit:
             self.set_limit(0)
 
+    def retire(self) -> NoReturn:
+        """Leave after a test that has spoiled this process. The guard, or xdist, starts the next one."""
+        for adapter in adapters_of(self._config):
+            adapter.before_fork()
+        flush_streams()
+        self.handlers.wait_if_dying()
+        self.progress.stage = Stage.RETIRED
+        os._exit(0)
+
     def set_limit(self, seconds: float) -> None:
         self.progress.set_limit(seconds)
         self.handlers.set_limit(seconds)
@@ -135,13 +153,37 @@ class Recorder:
             while self.shared.oversight.trees_read != self.progress.tree_requests:
                 time.sleep(0.005)
 
-    def note_made(self, report: pytest.TestReport) -> None:
+    def note_made(self, report: pytest.TestReport, error: BaseException | None) -> None:
         self._unlogged[report.when] = report
+        if error is not None:
+            self._errors[report] = pack_error(error)
+
+    def listen_to_tests(self) -> None:
+        """Once the tests are collected, note what they do that a crash would keep from reaching their reports."""
+        if self._listens:
+            return
+        self._listens = True
+        on_xfail_added(self._config, self._note_xfail)
+        on_unittest_failure(self._config, self._note_unittest_failure)
+
+    def _note_xfail(self) -> None:
+        self._has_late_xfail = True
+        with ignoring(*PLUGIN_ERRORS):  # pytest reports a bad condition itself.
+            if self.item and (mark := pack_xfail(self.item)):
+                self.note(journal.MarkedXfail(mark))
+
+    def _note_unittest_failure(self, test_case: object, error: BaseException) -> None:
+        """What is left of the call is the test's teardown, so a crash in there does not replace this failure."""
+        if self.item and test_case is getattr(self.item, "_testcase", None) and self.progress.phase == Phase.CALL:
+            self.note(journal.HeldBack(pack_report(self._config, failure_report(self.item, error))))
+            self.progress.enter(Phase.TEARDOWN)
 
     @outermost
     def pytest_runtest_setup(self) -> Generator[None]:
         self.progress.begin_attempt()
         self._unlogged.clear()
+        if self._has_late_xfail:
+            self._note_xfail()
         return (yield)
 
     @outermost
@@ -184,7 +226,7 @@ class Recorder:
             for adapter in adapters_of(self._config):
                 if (state := adapter.save(self.item, report)) is not None:
                     self.note(journal.PluginState(type(adapter).__name__, state))
-        self.note(journal.Logged(pack_report(self._config, report)))
+        self.note(journal.Logged(pack_report(self._config, report), self._errors.pop(report, None)))
         if of_test:
             self.progress.logged |= _LOGGED_BIT.get(report.when, 0)
         self._unlogged.pop(report.when, None)

@@ -12,7 +12,9 @@ from ..compat.options import override
 from ..compat.reporting import Mute, printing_nothing
 from ..compat.startup import override_ini
 from ..ipc.child_spec import ChildSpec, Isolation
+from ..outcome.replay import Replay
 from ..outcome.results import results_of
+from ..outcome.transcript import echo_earlier_tests
 from ..system.stdlib import os
 from .continuation import Continuation
 from .isolated import find_items, run_here, take_turns
@@ -25,6 +27,7 @@ class Selection:
         self._config, self._spec, self._mute = config, spec, Mute(config)
         self._unmatched: set[str] = set()
         self._has_taken_turns = False
+        self._collected: list[pytest.Item] = []
         results_of(config).publishes = False
         override(config, "alone", "selected")
         if spec.role == "trial":
@@ -46,7 +49,7 @@ class Selection:
 
     @outermost
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
-        collected = list(items)
+        collected = self._collected = list(items)
         yield
         if parameters := self._spec.parameters:
             # Values that hold a time or a pid are new in each interpreter, and that alone is no sign of another order.
@@ -68,6 +71,8 @@ class Selection:
                 run_here(recorder, item, nextitem, (not nextitem and self._spec.isolation) or Isolation())
             elif not self._has_taken_turns:
                 self._has_taken_turns = True
+                echo_earlier_tests(self._spec.earlier_tests, self._collected)
+                Replay(self._config, {}).log(self._spec.plugin_states)
                 take_turns(recorder, item.session.items)
         finally:
             self._mute.turn(on=True)

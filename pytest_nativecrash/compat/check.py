@@ -50,8 +50,8 @@ _USED: tuple[tuple[str, Callable[[pytest.Config], Any], str], ...] = (
     ("pytest", lambda config: config, "_inicache"),
     # pytest 8 makes this parser only once the conftests have added their options.
     ("pytest", partial(_plugin, "session"), "config._parser.optparser._option_string_actions"),
-    ("pytest", partial(_module, "_pytest.runner"), "pytest_runtest_protocol"),
-    ("pytest", partial(_module, "_pytest.skipping"), "evaluate_skip_marks evaluate_xfail_marks xfailed_key"),
+    ("pytest", partial(_module, "_pytest.runner"), "pytest_runtest_protocol check_interactive_exception"),
+    ("pytest", partial(_module, "_pytest.skipping"), "evaluate_xfail_marks xfailed_key"),
     ("pytest", partial(_module, "_pytest.junitxml"), "LogXML.node_reporter xml_key"),
     ("pytest", partial(_module, "_pytest._code.code"), "ReprEntryNative ReprExceptionInfo ReprFileLocation"),
     ("pytest", _test_function, "session._setupstate.stack session._setupstate.teardown_exact session._fixturemanager"),

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
 import pytest
 from _pytest import skipping
+from _pytest.nodes import Node
 
-from ..system.debug_log import ignoring
 from .capture import capturing
+from .serialize import pack_value, unpack_value
 
 __tracebackhide__ = True
 
@@ -17,6 +20,22 @@ __tracebackhide__ = True
 def tear_down_for(item: pytest.Item, nextitem: pytest.Item | None) -> None:
     with capturing(item, "teardown"):
         item.session._setupstate.teardown_exact(nextitem)
+
+
+def report_of_teardown(item: pytest.Item, nextitem: pytest.Item | None) -> pytest.TestReport:
+    """Tear down what `nextitem` does not need, outside any protocol."""
+    work = partial(tear_down_for, item, nextitem)
+    call = pytest.CallInfo.from_call(work, "teardown", reraise=(pytest.exit.Exception, KeyboardInterrupt))
+    return pytest.TestReport.from_item_and_call(item, call)
+
+
+def add_teardown(report: pytest.TestReport, later: pytest.TestReport) -> None:
+    """Add the output and the failure of a later part of a test's teardown to the report of the first."""
+    report.sections += [section for section in later.sections if section not in report.sections]
+    if later.failed:
+        report.longrepr = f"{report.longrepr}\n\n{later.longrepr}" if report.failed else later.longrepr
+        report.outcome = "failed"
+        vars(report).pop("wasxfail", None)
 
 
 def has_anything_set_up(session: pytest.Session) -> bool:
@@ -40,23 +59,30 @@ def scope_of_fixture(item: pytest.Item, name: str) -> str | None:
     return str(definitions[-1].scope) if definitions else None
 
 
-def set_up_ahead(item: Any, names: Sequence[str]) -> None:
-    """Sets up those fixtures and the test's parents. pytest keeps an error, and raises it at the test's own setup."""
-    with capturing(item, "setup"), ignoring(Exception, pytest.fail.Exception, pytest.skip.Exception):
-        marked = skipping.evaluate_xfail_marks(item)
-        if skipping.evaluate_skip_marks(item) or (marked and not marked.run):
-            return
-        state = item.session._setupstate
-        state.setup(item.parent)
-        # pytest gives fixtures only to a test that is being set up.
-        state.stack[item] = ([], None)
-        try:
-            item._initrequest()
-            for name in names:
-                item._request.getfixturevalue(name)
-        finally:
-            del state.stack[item]
-            item._initrequest()
+def needs_setting_up(item: pytest.Item, names: Sequence[str]) -> bool:
+    """Whether one of those fixtures is not cached, or any fixture of the test is cached with another parameter."""
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    cached = {name: definitions[-1].cached_result for name, definitions in _definitions(item).items() if definitions}
+    is_stale = any(result and result[1] is not parameters.get(name) for name, result in cached.items())
+    return is_stale or not all(map(cached.get, names))
+
+
+@contextlib.contextmanager
+def only_setting_up(item: Any, names: Sequence[str]) -> Iterator[None]:
+    """Make the test's setup stop after those fixtures. They stay set up after the block, and the test does not."""
+
+    def set_up() -> None:
+        for name in names:
+            item._request.getfixturevalue(name)
+
+    item._initrequest()
+    item.setup, item.teardown = set_up, lambda: None
+    try:
+        yield
+    finally:
+        item.session._setupstate.teardown_exact(item.parent)
+        del item.setup, item.teardown
+        item._initrequest()
 
 
 def forget_captured_output(item: pytest.Item) -> None:
@@ -82,3 +108,30 @@ def disown_fixtures(items: list[pytest.Item]) -> list[object]:
 
 def evaluate_xfail(item: pytest.Item) -> None:
     item.stash[skipping.xfailed_key] = skipping.evaluate_xfail_marks(item)
+
+
+def pack_xfail(item: pytest.Item) -> Any:
+    """Give the keywords of the `xfail` mark whose condition holds, for another process. None if there is none."""
+    xfail = skipping.evaluate_xfail_marks(item)
+    return xfail and pack_value({"reason": xfail.reason, "strict": xfail.strict, "raises": xfail.raises})
+
+
+def apply_xfail(item: pytest.Item, packed: Any) -> None:
+    keywords = unpack_value(packed)
+    # What could not be loaded here has come as its text. It is then unknown whether it admits a crash.
+    if not isinstance(keywords["raises"], str):
+        item.add_marker(pytest.mark.xfail(**keywords))
+        evaluate_xfail(item)
+
+
+def on_xfail_added(config: pytest.Config, note: Callable[[], None]) -> None:
+    """Call `note` after a mark of that name has been added to any node, for which pytest has no hook."""
+    original = Node.add_marker
+
+    def add_marker(node: Node, marker: Any, append: bool = True) -> None:
+        original(node, marker, append)
+        if getattr(marker, "name", marker) == "xfail" and node.config is config:
+            note()
+
+    Node.add_marker = add_marker  # type: ignore[method-assign,assignment]
+    config.add_cleanup(partial(setattr, Node, "add_marker", original))

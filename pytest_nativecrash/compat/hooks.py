@@ -22,7 +22,7 @@ Interceptor = Callable[[Proceed, dict[str, Any]], Any]
 outermost = pytest.hookimpl(wrapper=True, tryfirst=True)
 
 # These would fork the test a second time.
-_FORKING_PLUGINS = ("pytest_forked", "pytest_isolate.plugin")
+_FORKING_PLUGINS = ("pytest_forked.", "pytest_isolate.")
 _PROTOCOL = pytest.StashKey[Callable[..., object]]()
 
 
@@ -64,6 +64,11 @@ def module_of(implementation: HookImpl) -> str:
     return getattr(implementation.function, "__module__", None) or ""
 
 
+def comes_from(implementation: HookImpl, packages: tuple[str, ...]) -> bool:
+    """Each of `packages` is the name of a module or a package, with a dot at its end."""
+    return f"{module_of(implementation)}.".startswith(packages)
+
+
 def wrappers_of_others(proceed: Proceed) -> list[HookImpl]:
     """Not ours, which would note that the test is running."""
     wrappers = filter(is_wrapper, implementations_of(proceed))
@@ -75,19 +80,30 @@ def skip(*_: object) -> list[object]:
     return []
 
 
-def hook_without(config: pytest.Config, name: str, modules: tuple[str, ...]) -> Callable[..., Any]:
-    """The hook, less the plugins that are or come from those modules."""
-    implementations = getattr(config.hook, name).get_hookimpls()
-    left_out = [one.plugin for one in implementations if module_of(one) in modules]
+def hook_without(hooks: Any, config: pytest.Config, name: str, packages: tuple[str, ...]) -> Callable[..., Any]:
+    """Give that hook of `hooks`, less the plugins that come from those packages."""
+    kept = {id(one.plugin) for one in getattr(hooks, name).get_hookimpls() if not comes_from(one, packages)}
+    left_out = [one.plugin for one in getattr(config.hook, name).get_hookimpls() if id(one.plugin) not in kept]
     return config.pluginmanager.subset_hook_caller(name, left_out)
+
+
+def is_interactive(call: pytest.CallInfo[Any], report: pytest.TestReport) -> bool:
+    """Whether pytest would call `pytest_exception_interact` for this phase."""
+    return runner.check_interactive_exception(call, report)
 
 
 def run_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> None:
     """In this very process."""
     config = item.config
     if _PROTOCOL not in config.stash:
-        config.stash[_PROTOCOL] = hook_without(config, "pytest_runtest_protocol", _FORKING_PLUGINS)
+        config.stash[_PROTOCOL] = hook_without(config.hook, config, "pytest_runtest_protocol", _FORKING_PLUGINS)
     config.stash[_PROTOCOL](item=item, nextitem=nextitem)
+
+
+def inside_protocol_of(item: pytest.Item, is_wanted: Callable[[HookImpl], bool], work: Callable[[], object]) -> None:
+    """Do `work` within some of the wrappers of that test's protocol."""
+    wrappers = [one for one in item.config.hook.pytest_runtest_protocol.get_hookimpls() if is_wrapper(one)]
+    through([*filter(is_wanted, wrappers)], {"item": item, "nextitem": item}, work)
 
 
 def run_protocol_plainly(item: pytest.Item, nextitem: pytest.Item | None) -> None:

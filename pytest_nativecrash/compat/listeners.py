@@ -9,9 +9,10 @@ from types import ModuleType
 from typing import Any
 
 import pytest
+from pluggy import HookImpl
 
 from ..settings import SETTINGS
-from .hooks import Interceptor, Proceed, implementations_of, intercept, module_of, proceed_with
+from .hooks import Interceptor, Proceed, comes_from, implementations_of, intercept, module_of, proceed_with
 from .reporting import Mute, printing_nothing
 
 _HOOKS = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish", "pytest_warning_recorded")
@@ -20,6 +21,47 @@ _INDISPENSABLE = ("_pytest", "pytest_nativecrash")
 #: An xdist worker's line to its controller, which has outlived the crash.
 _XDIST_REMOTE = "__channelexec__"
 
+_ECHOED_HOOKS = ("pytest_runtest_protocol", "pytest_runtest_makereport", "pytest_exception_interact")
+#: These open a debugger in `pytest_exception_interact`, which shows nothing where the test has not run.
+DEBUGGERS = ("_pytest.debugging.", "pytest_pudb.", "pytest_pycharm.")
+#: These set the time limits and the warning filters of a test.
+LIMITING = ("_pytest.", "pytest_timeout.", "pytest_nativecrash.")
+#: These keep a record of each test for which their hooks are called, or run it again.
+RECORDERS = ("allure_pytest.", "teamcity.", "pytest_jsonreport.", "pytest_rerunfailures.", "pytest_retry.")
+#: In the echoed hooks these work on the running test alone, and remember nothing that a later one needs.
+_FORGETFUL = (
+    *DEBUGGERS,
+    *RECORDERS,
+    "_pytest.",
+    "_hypothesis_pytestplugin.",
+    "pytest_benchmark.",
+    "pytest_forked.",
+    "pytest_html.",
+    "pytest_isolate.",
+    "pytest_nativecrash.",
+    "pytest_timeout.",
+)
+_NOT_REPLAYED = pytest.StashKey[set[int]]()
+
+
+def echo_listeners(config: pytest.Config, hooks: Any) -> dict[str, list[HookImpl]]:
+    """Find, for each echoed hook, the implementations that may remember a test. `hooks` are those of its file."""
+    if _NOT_REPLAYED not in config.stash:
+        config.stash[_NOT_REPLAYED] = _not_replayed(config)
+    left_out = config.stash[_NOT_REPLAYED]
+
+    def listens(implementation: HookImpl) -> bool:
+        is_forgetful = comes_from(implementation, _FORGETFUL) and not hasattr(implementation.plugin, "hears_echoes")
+        return not is_forgetful and id(implementation.plugin) not in left_out
+
+    # pytest calls the protocol hook of every conftest, wherever the test lies.
+    callers = {name: getattr(config.hook if name == _ECHOED_HOOKS[0] else hooks, name) for name in _ECHOED_HOOKS}
+    return {name: [*filter(listens, caller.get_hookimpls())] for name, caller in callers.items()}
+
+
+def _not_replayed(config: pytest.Config) -> set[int]:
+    return {id(plugin) for name in config.stash[SETTINGS].no_replay for plugin in _plugins_named(config, name)}
+
 
 @contextlib.contextmanager
 def heard_already(config: pytest.Config) -> Iterator[Interceptor]:
@@ -27,8 +69,7 @@ def heard_already(config: pytest.Config) -> Iterator[Interceptor]:
 
     A call that is under way already must go on through the interceptor that this gives.
     """
-    names = config.stash[SETTINGS].no_replay
-    left_out = {id(plugin) for name in names for plugin in _plugins_named(config, name)}
+    left_out = _not_replayed(config)
 
     def tell_the_others(proceed: Proceed, _: object) -> Any:
         everyone = implementations_of(proceed)

@@ -90,6 +90,12 @@ def plain_longrepr(text: str, path: str, line: int, message: str) -> Any:
     return code.ReprExceptionInfo(reprtraceback=traceback, reprcrash=code.ReprFileLocation(path, line, message))
 
 
+def failure_report(item: pytest.Item, error: BaseException) -> pytest.TestReport:
+    """Report the call as failed, in a short style that calls no `__repr__` of the test's."""
+    longrepr = pytest.ExceptionInfo.from_exception(error).getrepr(style="short")
+    return pytest.TestReport(item.nodeid, item.location, dict.fromkeys(item.keywords, 1), "failed", longrepr, "call")
+
+
 def prepend_to_longrepr(longrepr: Any, text: str) -> None:
     traceback = longrepr.chain[0][0] if getattr(longrepr, "chain", None) else longrepr.reprtraceback
     traceback.reprentries = [code.ReprEntryNative([text + "\n"]), *traceback.reprentries]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import warnings
+from traceback import walk_tb
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import pytest
 
@@ -11,6 +13,8 @@ from ..system.debug_log import ignoring
 from ..system.stdlib import pickle
 
 _SCALARS = (str, int, float, bool, bytes, type(None))
+_ERRORS = pytest.StashKey[WeakKeyDictionary[pytest.TestReport, Any]]()
+_FRAMES_OF_AN_ERROR = 20
 _PLAIN_ATTRIBUTES = len(vars(pytest.TestReport("", ("", 0, ""), {}, "passed", None, "call")))
 
 
@@ -60,8 +64,16 @@ def is_subtest(report: object) -> bool:
     return type(report) is not pytest.TestReport and type(report).__name__.lower() == "subtestreport"
 
 
+def nodeid_of(packed: Any) -> str:
+    return str(packed[0] if type(packed) is tuple else packed["nodeid"])
+
+
+def outcome_of(packed: Any) -> str:
+    return "passed" if type(packed) is tuple else str(packed["outcome"])
+
+
 def has_passed(packed: Any) -> bool:
-    return type(packed) is tuple or packed["outcome"] == "passed"
+    return outcome_of(packed) == "passed"
 
 
 def phase_of(packed: Any) -> str | None:
@@ -74,6 +86,37 @@ def phase_of(packed: Any) -> str | None:
 def field_of(packed: Any, name: str) -> Any:
     """A list-valued field such as `sections`, without rebuilding the report."""
     return [] if type(packed) is tuple else packed.get(name, [])
+
+
+def pack_error(error: BaseException) -> Any:
+    """Describe an exception without pickling it: its values may be large, or crash the process that loads them."""
+    kinds = tuple((kind.__module__, kind.__qualname__) for kind in type(error).__mro__)
+    text = ""
+    with ignoring(Exception):
+        text = str(error)
+    arguments = error.args if all(map(_is_plain, error.args)) else (text,)
+    attributes = {name: value for name, value in vars(error).items() if _is_plain(value)}
+    stack = [(frame.f_code.co_name, frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
+    return kinds, text, arguments, attributes, stack[-_FRAMES_OF_AN_ERROR:]
+
+
+def errors_of(config: pytest.Config) -> WeakKeyDictionary[pytest.TestReport, Any]:
+    """Give the packed exception behind each report. On the report itself it would reach other plugins' files."""
+    return config.stash.setdefault(_ERRORS, WeakKeyDictionary())
+
+
+def plain_marks(item: pytest.Item) -> list[tuple[str, Any, Any]]:
+    """List the name and the plain arguments of each mark. The others could be loaded only by importing their file."""
+    return [
+        (mark.name, [*filter(_is_plain, mark.args)], {k: v for k, v in mark.kwargs.items() if _is_plain(v)})
+        for mark in item.iter_markers()
+        if mark.name != "parametrize"
+    ]
+
+
+def _is_plain(value: Any) -> bool:
+    members = value if type(value) in (list, tuple) else [value]
+    return all(type(member) in _SCALARS for member in members)
 
 
 def pack_warning(warning: warnings.WarningMessage, nodeid: str, location: object) -> Any:

@@ -9,6 +9,9 @@ from typing import Any
 
 import pytest
 
+#: A state of `random` that no seed has led to. The first is taken before any code of the suite runs.
+UNSEEDED_RANDOM = pytest.StashKey[Any]()
+
 
 def do_not_rewrite_us(pluginmanager: pytest.PytestPluginManager) -> None:
     """Assertion rewriting ignores installed bytecode, which would slow down every lazy import of ours."""

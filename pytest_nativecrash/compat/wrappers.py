@@ -33,6 +33,20 @@ def through(wrappers: Sequence[HookImpl], arguments: Mapping[str, Any], innermos
     return call()
 
 
+def call_each(implementations: Sequence[HookImpl], arguments: Mapping[str, Any], first_result: bool = False) -> Any:
+    """Call those that are no wrappers, in pluggy's order and with its result. One that raises is passed over."""
+    results = []
+    for implementation in reversed(implementations):
+        if is_wrapper(implementation):
+            continue
+        with ignoring(*PLUGIN_ERRORS):
+            result = implementation.function(*(arguments[name] for name in implementation.argnames))
+            if result is not None and first_result:
+                return result
+            results.append(result)
+    return None if first_result else [result for result in results if result is not None]
+
+
 def _wrapped(wrapper: HookImpl, arguments: Mapping[str, Any], inner: Callable[[], Any]) -> Any:
     started: Any = None
     with ignoring(*PLUGIN_ERRORS):

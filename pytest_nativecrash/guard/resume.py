@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Generator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -21,7 +22,7 @@ from ..compat.temp_folders import adopt_basetemp
 from ..ipc.death import Death
 from ..ipc.journal import Imported, ParametersChanged, Planned, read_events
 from ..outcome.history import History
-from ..outcome.replay import replay
+from ..outcome.replay import DeadTest, Replay, by_test
 from ..outcome.stand_ins import (
     NOT_RUN,
     STAND_IN,
@@ -35,7 +36,6 @@ from ..outcome.stand_ins import (
 from ..settings import SETTINGS
 from ..system.stdlib import gc
 from .matching import Remaining, put_in_order
-from .reseeding import Reseeder
 
 if TYPE_CHECKING:
     from .fork_server.server import ForkServer, ServerCandidate
@@ -51,7 +51,7 @@ class Resumption:
         events, self._journal_read = read_events(recorder.shared)
         self._history = history = History(events)
         self._is_cancelled = recorder.shared.oversight.winds_up
-        self._mute, self._reseeder = Mute(config), Reseeder()
+        self._mute = Mute(config)
         self._remaining: Remaining | None = None
         #: How many of the begun tests have been struck from those.
         self._struck = 0
@@ -61,7 +61,7 @@ class Resumption:
         #: How often pytest's loop has come to each test.
         self._visits: Counter[pytest.Item] = Counter()
         self._has_taken_over = False
-        self._due: Death | None = None
+        self._due: DeadTest | None = None
         config.pluginmanager.register(Continuation(config, history.basetemp, history.pinned_options, takes_over=True))
         note_heard_collections(config, history.collect_reports)
         if self._spec.stop_reason:
@@ -92,7 +92,7 @@ class Resumption:
                 self._take_over(session, item)
         return self._visits[item] <= remaining.done[item]
 
-    def take_death(self, item: pytest.Item) -> Death | None:
+    def take_death(self, item: pytest.Item) -> DeadTest | None:
         due, self._due = self._due, None
         return due
 
@@ -154,12 +154,15 @@ class Resumption:
         remaining = self._remaining = self._remaining or Remaining(session.items, history.planned, history.begun)
         begun, self._struck = history.begun[self._struck :], len(history.begun)
         remaining.strike(begun)
-        results, history.results = history.results, []
+        # The reports of a test that has not ended wait for its protocol, which the worker goes through.
+        ended, history.results = by_test(history.results)
+        replay = Replay(self._config, remaining.by_id)
         collecting = gc.isenabled()
         gc.disable()  # Everything made here stays alive, so collections would be wasted.
         try:
             with self._recorder.paused(), heard_already(self._config):
-                replay(self._config, results, remaining.by_id)
+                for events in ended:
+                    replay.log_and_echo(events)
         finally:
             if collecting:
                 gc.enable()
@@ -175,7 +178,8 @@ class Resumption:
         config, history = self._config, self._history
         remaining = self._remaining or self._catch_up(session)
         self._mute.turn(on=False)
-        self._reseeder.reseed_unless_seeded()
+        for adapter in adapters_of(config):
+            adapter.after_death()
         self._note_imports()
         if self._spec.stop_reason:
             self._report_collection()
@@ -183,8 +187,10 @@ class Resumption:
             write_line(config, self._candidate.news)
         if history.pending and item and remaining.last:
             self._reenact(history.pending, remaining.last, item, remaining)
-        elif history.pending:
-            log_reports(config, stand_in_reports(config, history.pending))
+        else:
+            self._replay_unended(remaining)
+            if history.pending:
+                log_reports(config, stand_in_reports(config, history.pending))
         for death in history.other_deaths:
             report_stray_death(config, death)
         if item or (session.items and remaining.done >= Counter(session.items)):
@@ -195,13 +201,18 @@ class Resumption:
             log_error(config, NOT_RUN, ended_early(reason, history.tests_left))
 
     def _reenact(self, death: Death, dead_item: pytest.Item, item: pytest.Item, remaining: Remaining) -> None:
-        self._due = death
+        self._due = DeadTest(death, partial(self._replay_unended, remaining))
         if dead_item is item and self._visits[item] == remaining.done[item]:
             remaining.done[item] -= 1
         else:  # The loop does not stand at it.
             done, visits = remaining.done.pop(dead_item), self._visits[dead_item]
             self._config.hook.pytest_runtest_protocol(item=dead_item, nextitem=None)
             remaining.done[dead_item], self._visits[dead_item] = done, visits
+
+    def _replay_unended(self, remaining: Remaining) -> None:
+        events, self._history.results = self._history.results, []
+        with self._recorder.paused(), heard_already(self._config):
+            Replay(self._config, remaining.by_id).log(events)
 
     def _note_imports(self) -> None:
         """Diagnosis asks which files a process has imported, and a worker's are its server's."""

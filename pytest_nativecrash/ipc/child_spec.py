@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .shared_state import Address
 
@@ -96,6 +97,9 @@ class ChildSpec(NamedTuple):
     #: Attempts of the test that have been reported already.
     attempts_done: int = 0
     basetemp: str | None = None
+    #: For a new interpreter: the `EarlierTest`s that its plugins must know of, and the adapters' `PluginState`s.
+    earlier_tests: Sequence[Any] = ()
+    plugin_states: Sequence[Any] = ()
     #: Option values that a plugin picks anew in each process, such as a random seed.
     pinned_options: tuple[tuple[str, object], ...] = ()
 

@@ -28,6 +28,8 @@ class Death(NamedTuple):
     #: The marker's arguments, if it was an isolated test's process.
     isolation: Isolation | None = None
     invocation: Invocation | None = None
+    #: The packed `xfail` mark, if the test was given one after its collection.
+    xfail: Any = None
 
     @property
     def in_test(self) -> bool:

@@ -8,7 +8,7 @@ from ..system.stdlib import os
 from .child_spec import Parameters
 from .death import Death
 from .invocation import Invocation
-from .shared_state import SharedState
+from .shared_state import Address, SharedState
 
 
 class Configured(NamedTuple):
@@ -67,8 +67,22 @@ class Resumed(NamedTuple):
     """The last test begun is being reported by a new child."""
 
 
+class Succeeded(NamedTuple):
+    """This xdist worker has taken over tests from the dead one whose shared state lies at that address."""
+
+    predecessor: Address
+
+
 class Logged(NamedTuple):
     report: Any
+    #: The exception of that phase, for the plugins of a process that did not run it.
+    error: Any = None
+
+
+class MarkedXfail(NamedTuple):
+    """The running test has an `xfail` mark that its collection did not give it."""
+
+    mark: Any
 
 
 class HeldBack(NamedTuple):
@@ -111,7 +125,9 @@ Event = (
     | ForkRefused
     | Began
     | Resumed
+    | Succeeded
     | Logged
+    | MarkedXfail
     | HeldBack
     | Warned
     | PluginState

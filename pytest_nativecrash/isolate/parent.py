@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from ..child.recorder import recorder_of
 from ..compat.adapters import adapters_of
-from ..compat.fixtures import has_anything_set_up, tear_down_for, would_tear_down_for
-from ..compat.serialize import field_of, unpack_report
+from ..compat.fixtures import add_teardown, has_anything_set_up, report_of_teardown, would_tear_down_for
+from ..compat.serialize import field_of
 from ..ipc import journal
 from ..ipc.cancel import Cancellation
 from ..ipc.child_spec import Isolation, Turn
-from ..ipc.death import Death
 from ..ipc.journal import Event
 from ..ipc.status import Phase
 from ..outcome.history import last_teardown, take_back_teardown
 from ..outcome.refusal import fail_in_setup
-from ..outcome.replay import replay
+from ..outcome.replay import DeadTest, Replay
 from .children import CannotStart, Children
 from .sharing import Plan, plan_for
 
@@ -32,11 +32,13 @@ class Isolator:
         self._config, self._recorder, self._isolates = config, recorder_of(config), isolates
         self._cancellation = Cancellation(self._recorder.progress if self._recorder else None)
         self.children = Children(config, self._cancellation)
+        self._items: dict[str, pytest.Item] = {}
+        self._replay = Replay(config, self._items)
         if not all(map(isolates, session.items)):
             self.children.prepare_for_fixtures()
 
-    def run(self, item: pytest.Item, nextitem: pytest.Item | None, death: Death | None) -> None:
-        """`death` is one that an earlier parent of this test has died."""
+    def run(self, item: pytest.Item, nextitem: pytest.Item | None, dead: DeadTest | None) -> None:
+        """`dead` is given if an earlier parent of this test has died in it."""
         try:
             plan = plan_for(item)
         except ValueError as error:
@@ -44,14 +46,15 @@ class Isolator:
             return
         for adapter in adapters_of(self._config):
             adapter.ran_elsewhere([item.nodeid])
-        death = death or self._attempt(item, nextitem, plan, 0)
-        while death and _report_death(item, nextitem, plan.isolation, death) and not self._cancellation.signal:
-            death = self._attempt(item, nextitem, plan, death.attempt)
+        dead = dead or self._attempt(item, nextitem, plan, 0)
+        while dead and _report_death(item, nextitem, plan.isolation, dead) and not self._cancellation.signal:
+            dead = self._attempt(item, nextitem, plan, dead.death.attempt)
         if self._cancellation.signal:
             raise KeyboardInterrupt(f"cancelled by {self._cancellation.signal.name}")
 
-    def _attempt(self, item: pytest.Item, nextitem: pytest.Item | None, plan: Plan, attempts_done: int) -> Death | None:
-        config, items = self._config, {item.nodeid: item}
+    def _attempt(
+        self, item: pytest.Item, nextitem: pytest.Item | None, plan: Plan, attempts_done: int
+    ) -> DeadTest | None:
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         turn = Turn(item.nodeid, plan.isolation, nextitem.nodeid if nextitem and self._joins(nextitem, plan) else None)
         try:
@@ -59,17 +62,15 @@ class Isolator:
         except CannotStart as error:
             fail_in_setup(item, nextitem, str(error))
             return None
+        self._items[item.nodeid] = item
         if death:
-            death = take_back_teardown(events, death)
-        last = None if death else last_teardown(events)
-        replay(config, events[: last[0]] if last else events, items, started=True)
-        if death:
-            return death
-        if last:
-            self._finish(item, nextitem, unpack_report(config, last[1]))
-            replay(config, events[last[0] + 1 :], items)
+            return DeadTest(take_back_teardown(events, death), partial(self._replay.log, events, started=True))
+        if is_whole := last_teardown(events) is not None:
+            self._replay.log_and_echo(events, nextitem, started=True, finish=partial(self._finish, item, nextitem))
+        else:
+            self._replay.log(events, started=True)
         _obey_stops(item.session, events)
-        if not last and not self._cancellation.signal:
+        if not is_whole and not self._cancellation.signal:
             fail_in_setup(item, nextitem, self._why_not_run(events))
         return None
 
@@ -83,22 +84,15 @@ class Isolator:
             return False
 
     def _finish(self, item: pytest.Item, nextitem: pytest.Item | None, report: pytest.TestReport) -> None:
-        """The child has torn down what it set up. What the tests before it left is for this process to end."""
+        """Add to the teardown's report what outlives the test: a shared child's fixtures, and this process's own."""
+        is_stopping = item.session.shouldfail or item.session.shouldstop
+        if is_stopping and (failure := self.children.dismiss()):
+            add_teardown(report, failure)
         if has_anything_set_up(item.session):
             if self._recorder:
                 self._recorder.progress.enter(Phase.TEARDOWN)
                 self._recorder.set_limit(self._recorder.timeout)
-            following = None if item.session.shouldfail or item.session.shouldstop else nextitem
-            call = pytest.CallInfo.from_call(
-                lambda: tear_down_for(item, following), "teardown", reraise=(pytest.exit.Exception, KeyboardInterrupt)
-            )
-            own = pytest.TestReport.from_item_and_call(item, call)
-            report.sections += own.sections
-            if own.failed:
-                report.longrepr = f"{report.longrepr}\n\n{own.longrepr}" if report.failed else own.longrepr
-                report.outcome = "failed"
-        item.ihook.pytest_runtest_logreport(report=report)
-        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+            add_teardown(report, report_of_teardown(item, None if is_stopping else nextitem))
 
     def _why_not_run(self, events: list[Event]) -> str:
         shared = self.children.shared
@@ -111,9 +105,11 @@ class Isolator:
         return "\n".join(["The new interpreter did not run this isolated test.", *(errors or [hint])])
 
 
-def _report_death(item: pytest.Item, nextitem: pytest.Item | None, isolation: Isolation, death: Death) -> bool:
-    """True when a rerun plugin asks for another attempt."""
+def _report_death(item: pytest.Item, nextitem: pytest.Item | None, isolation: Isolation, dead: DeadTest) -> bool:
+    """Returns True when a rerun plugin asks for another attempt."""
     from ..outcome.report_crash import AnotherAttempt, Reenactment
+
+    death = dead.death
 
     def leave_it_to_a_child(_: int) -> None:
         raise AnotherAttempt("")
@@ -123,7 +119,9 @@ def _report_death(item: pytest.Item, nextitem: pytest.Item | None, isolation: Is
         note = f"The test was expected to die of {isolation.expectation}, in its call."
         death = death._replace(crash=replace(death.crash, notes=(note, *death.crash.notes)))
     try:
-        Reenactment(item, death.attempt, death, leave_it_to_a_child, expected, logs_start=False).play(nextitem)
+        Reenactment(item, death.attempt, death, leave_it_to_a_child, expected, False, dead.replay_reports).play(
+            nextitem
+        )
     except AnotherAttempt:
         return True
     return False

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from ..compat.fixtures import scope_of_fixture
 from ..ipc.child_spec import Isolation
-from ..settings import SETTINGS
+from .inherit import inherited_fixtures
 from .marker import isolation_of
 
 _SCOPE_NODES: dict[str, Any] = {"class": pytest.Class, "module": pytest.File}
@@ -35,24 +34,8 @@ def plan_for(item: pytest.Item) -> Plan:
     isolation = isolation_of(item)
     node = item.getparent(_SCOPE_NODES[isolation.scope]) if isolation.scope in _SCOPE_NODES else None
     indices = getattr(getattr(item, "callspec", None), "indices", {})
-    inherited = tuple((name, indices.get(name)) for name in _inherited(item, isolation))
+    inherited = tuple((name, indices.get(name)) for name in inherited_fixtures(item, isolation))
     return Plan(isolation, Group(node or item, isolation.start, isolation.env, inherited))
-
-
-def _inherited(item: pytest.Item, isolation: Isolation) -> list[str]:
-    """In the order in which pytest would set them up."""
-    used = list(getattr(item, "fixturenames", ()))
-    if isolation.inherit is None:
-        names = [name for name in item.config.stash[SETTINGS].inherit if name in used]
-    else:
-        names = list(isolation.inherit)
-    for name in names:
-        scope = scope_of_fixture(item, name)
-        if scope is None:
-            raise ValueError(f"inherit names {name!r}, and this test can see no such fixture")
-        if scope == "function":
-            raise ValueError(f"the fixture {name!r} cannot be inherited: its scope is 'function'")
-    return sorted(names, key=[*used, *names].index)
 
 
 class Members:

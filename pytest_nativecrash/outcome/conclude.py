@@ -14,7 +14,7 @@ from ..compat.serialize import field_of, has_passed, phase_of
 from ..evidence import NO_FRAMES, Evidence
 from ..ipc.death import Death
 from ..ipc.invocation import Invocation
-from ..ipc.journal import Began, Configured, Event, HeldBack, Logged
+from ..ipc.journal import Began, Configured, Event, HeldBack, Logged, MarkedXfail
 from ..ipc.observation import Observation, observe
 from ..ipc.shared_state import SharedState
 from ..ipc.status import Phase
@@ -98,6 +98,7 @@ def conclude(
         time.monotonic() - progress.started if progress.started else 0.0,
         *what_came_before(events, phase.in_test),
         invocation=invocation,
+        xfail=next((event.mark for event in reversed(of_test) if isinstance(event, MarkedXfail)), None),
     )
 
 

@@ -1,24 +1,64 @@
-"""The exception that stands for a death, with the dead stack as its traceback for whoever prints one."""
+"""Exceptions that stand for what happened in another process: a death, or an error that a test raised there.
+
+Each has the other process's stack as its traceback, for whoever prints one.
+"""
 
 from __future__ import annotations
 
+import functools
+import itertools
 import sys
+from collections.abc import Sequence
 from types import FunctionType, TracebackType
+from typing import Any
 
+from ..compat.serialize import field_of
 from ..model import Crash, Frame, NativeCrash
 from ..report.headline import headline
 from ..report.safety import printable
+from ..system.debug_log import ignoring
 
 _INNERMOST_FRAMES = 100
 
 
 def exception_for(crash: Crash) -> NativeCrash:
-    return NativeCrash(headline(crash), crash).with_traceback(traceback_of(crash))
+    return NativeCrash(headline(crash), crash).with_traceback(_traceback(crash.frames))
 
 
-def traceback_of(crash: Crash) -> TracebackType | None:
+def rebuilt_error(packed: Any, report: Any) -> BaseException:
+    """Make an exception with the type, text and simple values that `pack_error` has noted, without its `__init__`."""
+    kinds, text, arguments, attributes, stack = packed
+    bases = _classes_named(kinds)
+    if bases[0] is NativeCrash and (crashes := field_of(report, "native_crashes")):
+        return exception_for(Crash.from_json(crashes[0]))
+    module, name = kinds[0][0], kinds[0][1].rpartition(".")[2]
+    # This process may lack the class, or the class may need more than these values to give its text.
+    lookalikes = (type(name, (base,), {"__str__": lambda _: text, "__module__": module}) for base in bases)
+    kind: Any
+    for kind in itertools.chain(bases[:1], lookalikes):
+        with ignoring(Exception):
+            error: BaseException = kind.__new__(kind)
+            error.args = arguments
+            vars(error).update(attributes)
+            if kind.__name__ == name and str(error) == text:
+                break
+    return error.with_traceback(_traceback([Frame("python", *place) for place in reversed(stack)]))
+
+
+@functools.lru_cache(maxsize=256)
+def _classes_named(names: tuple[tuple[str, str], ...]) -> list[Any]:
+    """A class need not be importable under its name, as pytest's own outcomes are not."""
+    known: dict[tuple[str, str], type] = {}
+    pending: list[type] = [BaseException]
+    for kind in pending:
+        known.setdefault((kind.__module__, kind.__qualname__), kind)
+        pending += type.__subclasses__(kind)
+    return [known[name] for name in names if name in known]
+
+
+def _traceback(frames: Sequence[Frame]) -> TracebackType | None:
     traceback = None
-    for frame in crash.frames[:_INNERMOST_FRAMES]:
+    for frame in frames[:_INNERMOST_FRAMES]:
         traceback = _entry(frame, traceback)
     return traceback
 

@@ -8,10 +8,23 @@ from typing import Any
 import pytest
 
 from ..compat.fixtures import tear_down_for
-from ..compat.hooks import Proceed, intercept, run_protocol_plainly, wrappers_of_others
-from ..compat.wrappers import through
+from ..compat.hooks import Proceed, implementations_of, intercept, run_protocol_plainly, wrappers_of_others
+from ..compat.wrappers import is_wrapper, through
 
 __tracebackhide__ = True
+
+
+def fail_next_setup(item: pytest.Item, error: BaseException) -> None:
+    """Make the test's next setup end with the error or the skip that its parent has met. A rerun tries anew."""
+
+    def raise_it() -> None:
+        raise error
+
+    def set_up(proceed: Proceed, arguments: dict[str, Any]) -> None:
+        restore()
+        through([*filter(is_wrapper, implementations_of(proceed))], arguments, raise_it)
+
+    restore = intercept(item.config, {"pytest_runtest_setup": set_up})
 
 
 def fail_in_setup(item: pytest.Item, nextitem: pytest.Item | None, message: str) -> None:

@@ -12,9 +12,10 @@ import pytest
 from pluggy import HookImpl
 
 from ..compat.adapters import adapters_of
-from ..compat.fixtures import evaluate_xfail, tear_down_for
+from ..compat.fixtures import apply_xfail, evaluate_xfail, tear_down_for
 from ..compat.hooks import (
     Proceed,
+    comes_from,
     implementations_of,
     intercept,
     module_of,
@@ -23,9 +24,9 @@ from ..compat.hooks import (
     run_protocol_plainly,
     wrappers_of_others,
 )
-from ..compat.listeners import heard_already
+from ..compat.listeners import DEBUGGERS, LIMITING, heard_already
 from ..compat.serialize import phase_of, unpack_report
-from ..compat.wrappers import PLUGIN_ERRORS, is_wrapper, through
+from ..compat.wrappers import PLUGIN_ERRORS, call_each, is_wrapper, through
 from ..ipc.death import Death
 from ..model import Crash, NativeCrash
 from ..system.debug_log import ignoring
@@ -56,7 +57,10 @@ class Reenactment:
         before_real_attempt: Callable[[int], None],
         expected: bool = False,
         logs_start: bool = True,
+        replay_reports: Callable[[], None] | None = None,
     ) -> None:
+        """`replay_reports` logs what the test reported before it died. Plugins expect that inside its protocol."""
+        self._replay_reports, self._is_replaying = replay_reports, False
         self._item, self._attempts, self._death = item, attempts, death
         self._before_real_attempt, self._expected = before_real_attempt, expected
         self._logs_start = logs_start
@@ -72,8 +76,7 @@ class Reenactment:
                 "pytest_runtest_logstart": self._log_start,
                 "pytest_runtest_logreport": self._log_report,
                 "pytest_runtest_logfinish": lambda proceed, _: [] if self._is_unseen else proceed(),
-                # A post-mortem of our stand-in exception would show nothing.
-                "pytest_exception_interact": lambda proceed, _: proceed() if self._is_real else [],
+                "pytest_exception_interact": self._interact,
             },
         )
         try:
@@ -87,14 +90,24 @@ class Reenactment:
 
     @property
     def _is_real(self) -> bool:
-        return self._attempt > self._attempts
+        return self._attempt > self._attempts or self._is_replaying
 
     @property
     def _is_unseen(self) -> bool:
-        return self._attempt < self._attempts + (self._death is None)
+        return self._attempt < self._attempts + (self._death is None) and not self._is_replaying
+
+    def _catch_up(self) -> None:
+        replay_reports, self._replay_reports = self._replay_reports, None
+        if replay_reports:
+            self._is_replaying = True
+            try:
+                replay_reports()
+            finally:
+                self._is_replaying = False
 
     def _run_phase(self, phase: str, proceed: Proceed, arguments: dict[str, Any]) -> Any:
         if phase == "setup":
+            self._catch_up()
             self._attempt += 1
             if self._attempt == self._attempts + 1:
                 self._before_real_attempt(self._attempts)
@@ -118,6 +131,8 @@ class Reenactment:
                 tear_down_for(self._item, arguments["nextitem"])
         finally:
             if phase == crash.phase and not self._expected:
+                if self._death and self._death.xfail:
+                    apply_xfail(self._item, self._death.xfail)
                 raise exception_for(crash)
         return []
 
@@ -159,7 +174,18 @@ class Reenactment:
         report.outcome = "failed"
         return report
 
+    def _interact(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
+        if self._is_real:
+            return proceed()
+        everyone = [one for one in implementations_of(proceed) if not comes_from(one, DEBUGGERS)]
+        # The others have heard of an unseen attempt already, but a timer must be stopped in every process.
+        told = [one for one in everyone if comes_from(one, LIMITING)] if self._is_unseen else everyone
+        return through([*filter(is_wrapper, told)], arguments, partial(call_each, told, arguments))
+
     def _log_start(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
+        if self._is_replaying:
+            return proceed()
+        self._catch_up()
         # This comes before the setup that counts the attempt.
         if not self._logs_start:
             return []

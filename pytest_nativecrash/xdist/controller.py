@@ -16,12 +16,13 @@ from ..compat.xdist_session import XdistSession, has_said_goodbye, process_of
 from ..ipc.cancel import sigterm_interrupts
 from ..ipc.death import Death
 from ..ipc.journal import Began, Planned
+from ..ipc.shared_state import Address
 from ..ipc.status import Stage
 from ..model import Crash
 from ..outcome.stand_ins import log_reports, report_stray_death, stand_in_reports
 from ..system.debug_log import ignoring
 from .local_worker import LocalWorker
-from .notices import COLLECTION_LANE, KEY, Notice, key_of, notices_in
+from .notices import COLLECTION_LANE, KEY, Notice, key_of, notices_in, predecessors_in
 
 _REMOTE = (
     "Worker {} is not on this machine, so nothing is known of its death. "
@@ -40,6 +41,7 @@ class Controller:
         #: Deaths that a worker is yet to report, by the dead worker's id.
         self._posted: dict[str, Death] = {}
         self._stray_signatures: set[str] = set()
+        self._addresses: dict[Any, Address] = {}
         self._requeue: set[Any] = set()
         self._with_outcome: set[str] = set()
         self._collected = self._deaths = self._fruitless_deaths = 0
@@ -51,6 +53,7 @@ class Controller:
         self._nodes[node.gateway.id] = node
         if process_of(node):
             worker = self._workers[node] = LocalWorker(self._config, node, self._folder)
+            self._addresses[node] = worker.shared.address
             contact = self._recorder.spec.contact
             node.workerinput[KEY] = {
                 "shared": tuple(worker.shared.address),
@@ -140,13 +143,15 @@ class Controller:
             self._count_fruitless_death()
 
     def _handle_crashitem(self, nodeid: str, node: Any) -> None:
+        if node in self._addresses:
+            predecessors_in(self._folder).post(key_of(self._lane(node), nodeid), self._addresses[node])
         if node in self._requeue and not self._is_handled_by_user(nodeid, node):
             self._xdist.requeue(nodeid)
 
     def _is_handled_by_user(self, nodeid: str, node: Any) -> bool:
         """A `pytest_handlecrashitem` hook that changes the outcome has queued the test again, or wants it dropped."""
         # pytest-rerunfailures has its say in the worker that reports the crash.
-        hook: Any = hook_without(self._config, "pytest_handlecrashitem", ("pytest_rerunfailures",))
+        hook: Any = hook_without(self._config.hook, self._config, "pytest_handlecrashitem", ("pytest_rerunfailures.",))
         death = self._posted.get(node.gateway.id)
         if death is None or not hook.get_hookimpls():
             return False

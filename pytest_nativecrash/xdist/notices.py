@@ -21,6 +21,11 @@ class Notice(NamedTuple):
     worker_id: str
 
 
+def predecessors_in(run_folder: str) -> Notices:
+    """Give the address of each dead worker's shared state, by `key_of` the first test that it has left."""
+    return Notices(run_folder, "predecessors")
+
+
 def notices_in(run_folder: str) -> Notices:
     """By `key_of`."""
     return Notices(run_folder, "deaths")

@@ -7,12 +7,16 @@ from typing import Any
 
 import pytest
 
+from ..child.recorder import recorder_of
 from ..compat.hooks import outermost
+from ..compat.listeners import echo_listeners
 from ..ipc.child_spec import ChildSpec, Contact
 from ..ipc.death import Death
-from ..ipc.shared_state import Address
+from ..ipc.journal import Succeeded, read_events
+from ..ipc.shared_state import Address, SharedState
+from ..outcome.replay import DeadTest, Replay
 from ..settings import SETTINGS
-from .notices import COLLECTION_LANE, KEY, Notice, key_of, notices_in
+from .notices import COLLECTION_LANE, KEY, Notice, key_of, notices_in, predecessors_in
 
 
 def worker_spec(config: pytest.Config, workerinput: dict[str, Any]) -> ChildSpec | None:
@@ -30,17 +34,35 @@ class WorkerPast:
         self._notices = notices_in(workerinput[KEY]["folder"])
         self._lane = workerinput[KEY]["lane"]
         self._notice: Notice | None = None
+        self._predecessors = predecessors_in(workerinput[KEY]["folder"])
+        self._succeeded: set[Address] = set()
 
     def is_done(self, item: pytest.Item) -> bool:
         key = key_of(self._lane, item.nodeid)
+        if predecessor := self._predecessors.read(key):
+            self._succeed(predecessor, item.session)
         self._notice = self._notices.read(key)
         if self._notice is None:
             return False
         self._notices.remove(key)
         return self._notice.death is None
 
-    def take_death(self, item: pytest.Item) -> Death | None:
-        return self._notice.death if self._notice else None
+    def _succeed(self, predecessor: Address, session: pytest.Session) -> None:
+        """Let this worker's plugins remember a dead worker's tests, as they would if it had lived on here."""
+        recorder = recorder_of(session.config)
+        if predecessor in self._succeeded or not recorder or predecessor == recorder.shared.address:
+            return
+        self._succeeded.add(predecessor)
+        recorder.note(Succeeded(predecessor))
+        if any(echo_listeners(session.config, session.config.hook).values()):
+            events, _ = read_events(SharedState(predecessor))
+            for event in events:
+                if isinstance(event, Succeeded):
+                    self._succeed(event.predecessor, session)
+            Replay(session.config, {item.nodeid: item for item in session.items}).echo(events)
+
+    def take_death(self, item: pytest.Item) -> DeadTest | None:
+        return DeadTest(self._notice.death) if self._notice and self._notice.death else None
 
     def death_in_collection(self, nodeid: str) -> Death | None:
         notice: Notice | None = self._notices.read(key_of(COLLECTION_LANE, nodeid))

@@ -78,3 +78,36 @@ def test_nothing_is_replaced_without_the_guard(project):
     run = project.write(SUITE.format(error=ASSERT)).run()
     assert list(run.outcomes.values()) == ["failure"] * 4
     assert "new process" not in run.output
+
+
+@pytest.mark.parametrize(
+    "wrapping",
+    ["raise OSError(error)", "raise OSError('several', [ValueError(), error])", "raise OSError from ValueError(error)"],
+)
+def test_wrapped_error_spoils_the_process_too(project, wrapping):
+    project.write(f"""
+        STATE = []
+        class Lost(Exception):
+            def __repr__(self): return "Lost()"
+        def test_spoils():
+            STATE.append(error := Lost("the context is gone"))
+            {wrapping}
+        def test_next(): assert not STATE
+    """)
+    run = project.run(GUARD, "-o", "native_crash_restart_on=Lost: the context")
+    assert run.outcomes == {"test_spoils": "failure", "test_next": "passed"}
+
+
+@pytest.mark.parametrize("mode", ["guard", "xdist", "shared child"])
+def test_teardown_error_of_the_replaced_process_is_reported(project, mode):
+    project.write(f"""
+        import pytest
+        @pytest.fixture(scope="session")
+        def device(): yield; raise OSError("would not close")
+        @pytest.mark.xfail
+        def test_spoils(device): raise RuntimeError({ASSERT!r})
+        def test_next(): pass
+    """)
+    run = project.run(*MODES[mode])
+    assert run.totals == {"passed": 1, "xfailed": 1, "error": 1}
+    assert "would not close" in project.read("junit.xml")

@@ -85,3 +85,51 @@ def test_crash_in_the_fixture_under_the_guard(project):
 def test_refusal_names_its_cause(project, arguments, cause):
     run = project.write(FIXTURES + f"    @pytest.mark.isolate({arguments})\n    def test_it(model): pass").run()
     assert cause in run.failure("test_it").message
+
+
+def test_setup_keeps_pytests_order_and_its_skips(project):
+    conftest = """
+        import pytest
+        def pytest_runtest_setup(item):
+            if "skipped" in item.name: pytest.skip("no device")
+    """
+    suite = """
+    @pytest.fixture(scope="session", autouse=True)
+    def configured(): note("configured")
+    @pytest.fixture(scope="module")
+    def weights(): note("weights")
+    def test_skipped(weights): pass
+    def test_unrelated(): note("unrelated")
+    def test_1(weights, model): pass
+    def test_2(weights, model): pass
+    """
+    project.write(conftest, "conftest.py").write(FIXTURES + suite)
+    assert project.run(ISOLATE, "-o", "native_crash_inherit=weights").totals == {"passed": 3, "skipped": 1}
+    assert project.read("events") == "configured unrelated configured up weights down "
+
+
+def test_setup_is_under_the_tests_warning_filters_and_time_limit(project):
+    project.write("""
+        import pytest, time, warnings
+        @pytest.fixture(scope="module")
+        def old(): warnings.warn("too old", DeprecationWarning)
+        @pytest.fixture(scope="module")
+        def slow(): time.sleep(60)
+        @pytest.mark.filterwarnings("error")
+        def test_old(old): pass
+        @pytest.mark.timeout(0.5)
+        def test_slow(slow): pass
+    """)
+    run = project.run(ISOLATE, "-p", "timeout", "-o", "native_crash_inherit=old slow", timeout=50)
+    assert "too old" in run.failure("test_old").message
+    assert "Timeout" in run.failure("test_slow").message
+
+
+def test_error_as_the_parameter_changes_is_that_of_the_next_setup(project):
+    project.write("""
+        import pytest
+        @pytest.fixture(scope="module", params="ab")
+        def model(request): yield; assert request.param == "b", "leaked"
+        def test_it(model): pass
+    """)
+    assert project.run(*BY_INI).outcomes == project.run().outcomes == {"test_it[a]": "passed", "test_it[b]": "error"}

@@ -152,3 +152,27 @@ def test_unknown_scope_of_the_option(project):
     run = project.run("--native-crash-scope=package")
     assert run.status == 4
     assert "'package' is not one of function, class, module" in run.output
+
+
+def test_teardown_error_after_exitfirst_belongs_to_the_last_test(project):
+    project.write("""
+        import pytest
+        @pytest.fixture(scope="module")
+        def server(): yield; raise OSError("still listening")
+        def test_1(server): assert False
+        def test_2(server): pass
+    """)
+    run = project.run("--native-crash-scope=module", "-x")
+    assert run.totals == {"failed": 1, "error": 1}
+    assert "ERROR test_it.py::test_1 - OSError: still listening" in run.output
+
+
+def test_teardown_error_of_a_child_whose_next_test_never_comes(project):
+    project.write("def pytest_runtest_logfinish(): raise KeyboardInterrupt", "conftest.py").write("""
+        import pytest
+        @pytest.fixture(scope="module")
+        def server(): yield; raise OSError("still listening")
+        def test_1(server): pass
+        def test_2(server): pass
+    """)
+    assert "still listening" in project.run("--native-crash-scope=module").failure("teardown").text

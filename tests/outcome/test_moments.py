@@ -211,3 +211,34 @@ def test_earlier_message_does_not_explain_a_later_fault(project):
         .crash()
     )
     assert (crash.kind, crash.message) == ("segfault", None)
+
+
+@every_mode
+def test_xfail_added_at_run_time_covers_the_crash_that_it_admits(project, flags):
+    project.write("""
+        import pytest
+        from faults import lib
+        @pytest.fixture
+        def on_old_driver(request): request.node.add_marker(pytest.mark.xfail(reason="old driver"))
+        def test_by_fixture(on_old_driver): lib.aborts()
+        def test_by_itself(request): request.applymarker(pytest.mark.xfail); lib.aborts()
+        def test_other_error(request): request.applymarker(pytest.mark.xfail(raises=KeyError)); lib.aborts()
+        def test_false_condition(request): request.applymarker(pytest.mark.xfail(False, reason="")); lib.aborts()
+    """)
+    outcomes = project.run(*flags).outcomes
+    assert {name for name in outcomes if outcomes[name] == "skipped"} == {"test_by_fixture", "test_by_itself"}
+    assert list(outcomes.values()).count("failure") == 2
+
+
+@every_mode
+def test_unittest_failure_is_reported_beside_the_crash_of_its_teardown(project, flags):
+    project.write("""
+        import unittest
+        from faults import lib
+        class Case(unittest.TestCase):
+            def tearDown(self): lib.aborts()
+            def test_it(self): self.assertIn(4, [5])
+    """)
+    run = project.run(*flags)
+    assert (run.totals, run.crash().phase) == ({"failed": 1, "error": 1}, "teardown")
+    assert "4 not found in [5]" in project.read("junit.xml")

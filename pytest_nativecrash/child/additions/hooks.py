@@ -6,12 +6,13 @@ from collections.abc import Generator
 
 import pytest
 
+from ...compat.fixtures import add_teardown, report_of_teardown
 from ...compat.hooks import outermost
 from ...settings import SETTINGS
 from ..recorder import recorder_of
+from ..spoiled import note_replacement, why_spoiled
 from ..whereabouts import WhereaboutsKeeper
 from .sanitizers import add_sanitizer_reports
-from .spoiled import note_if_spoiled
 from .survived import add_native_error, add_subprocess_crashes
 
 __tracebackhide__ = True
@@ -26,7 +27,7 @@ class Additions:
 
     @outermost
     def pytest_runtest_makereport(
-        self, call: pytest.CallInfo[None]
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         config, recorder = self._config, recorder_of(self._config)
@@ -38,9 +39,13 @@ class Additions:
             add_native_error(config, report, call.excinfo.value, report.when)
         if recorder:
             add_subprocess_crashes(config, report, recorder)
-            recorder.note_made(report)
-        if recorder and call.excinfo:
-            note_if_spoiled(config, report, call.excinfo.value, recorder)
+            recorder.note_made(report, call.excinfo.value if call.excinfo else None)
+        if recorder and call.excinfo and (cause := why_spoiled(config, call.excinfo.value)):
+            recorder.is_spoiled = True
+            note_replacement(report, cause)
+        if recorder and recorder.is_spoiled and report.when == "teardown":
+            # No later test will tear the rest down. An error in there is not one that this test's xfail excuses.
+            add_teardown(report, report_of_teardown(item, None))
         return report
 
     @outermost

@@ -10,6 +10,8 @@ from .benchmark import Benchmark
 from .coverage import Coverage
 from .json_report import JsonReport
 from .junit import JunitProperties
+from .randomness import Randomness
+from .rerunfailures import Reruns
 from .subtests import Subtests
 from .syrupy import Syrupy
 from .teamcity import TeamCity
@@ -23,6 +25,8 @@ _KINDS: tuple[type[Adapter], ...] = (
     Benchmark,
     JsonReport,
     TeamCity,
+    Reruns,
+    Randomness,
 )
 _ADAPTERS = pytest.StashKey[list[Adapter]]()
 

@@ -22,8 +22,14 @@ class Adapter:
     def restore(self, state: Any) -> None:
         """In the order of the reports."""
 
+    def hand_over(self) -> Any:
+        """Return the state that a spawned child's `restore` needs before its first test, or None."""
+
     def ran_elsewhere(self, nodeids: Iterable[str]) -> None:
         """These tests belong to the run, and this process has not run them."""
+
+    def after_death(self) -> None:
+        """Called in the process that goes on after another has died or retired."""
 
     def after_crash_report(self, report: pytest.TestReport) -> None:
         """In the process that has made the report of a dead test, before it is logged."""

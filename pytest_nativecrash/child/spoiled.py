@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import traceback
-from typing import NoReturn
+from collections.abc import Iterator
 
 import pytest
 
-from ...compat.adapters import adapters_of
-from ...compat.fixtures import tear_down_for
-from ...ipc.status import Stage
-from ...settings import SETTINGS
-from ...system.debug_log import ignoring
-from ...system.forking import flush_streams
-from ...system.stdlib import os
-from ..recorder import Recorder
+from ..settings import SETTINGS
 
 __tracebackhide__ = True
 
@@ -38,16 +32,27 @@ _STICKY_CUDA_ERRORS = {
 # The driver spells the same names in capitals, and one of them differently.
 _CUDA_NAME = "|".join(re.sub("(?=[A-Z])", "_?", name) for name in (*_STICKY_CUDA_ERRORS, "LaunchFailed"))
 _STICKY = rf"(?i)cuda_?error(?:{_CUDA_NAME})\b|cuda.{{0,200}}?(?:{'|'.join(_STICKY_CUDA_ERRORS.values())})"
-_LONGEST_CHAIN = 8
+_MOST_ERRORS = 200
 _LONGEST_TEXT = 1 << 16
 _TITLE = "process replaced"
 
 
-def note_if_spoiled(config: pytest.Config, report: pytest.TestReport, error: BaseException, recorder: Recorder) -> None:
+def why_spoiled(config: pytest.Config, raised: BaseException) -> str | None:
+    """Say how this exception, or one that it wraps, makes the process unfit for the next test."""
     # A skip may quote the error that it is there to avoid.
-    if isinstance(error, pytest.skip.Exception) or not (cause := _cause(error, config.stash[SETTINGS].restart_on)):
-        return
-    recorder.is_spoiled = True
+    if isinstance(raised, pytest.skip.Exception):
+        return None
+    for error in itertools.islice(_with_wrapped(raised), _MOST_ERRORS):
+        text = "".join(traceback.format_exception_only(error))[:_LONGEST_TEXT]
+        for pattern in config.stash[SETTINGS].restart_on:
+            if pattern.search(text):
+                return f"matches {pattern.pattern!r} of native_crash_restart_on"
+        if re.search(_STICKY, text):
+            return "leaves CUDA unusable in its process"
+    return None
+
+
+def note_replacement(report: pytest.TestReport, cause: str) -> None:
     note = f"The next test gets a new process, because this error {cause}."
     if add_section := getattr(report.longrepr, "addsection", None):
         add_section(_TITLE, note)
@@ -55,30 +60,11 @@ def note_if_spoiled(config: pytest.Config, report: pytest.TestReport, error: Bas
         report.sections.append((_TITLE, note))
 
 
-def _cause(raised: BaseException, patterns: tuple[re.Pattern[str], ...]) -> str | None:
-    error: BaseException | None = raised
-    for _ in range(_LONGEST_CHAIN):
-        if error is None:
-            break
-        text = "".join(traceback.format_exception_only(error))[:_LONGEST_TEXT]
-        for pattern in patterns:
-            if pattern.search(text):
-                return f"matches {pattern.pattern!r} of native_crash_restart_on"
-        if re.search(_STICKY, text):
-            return "leaves CUDA unusable in its process"
-        error = error.__cause__ or error.__context__
-    return None
-
-
-def retire(recorder: Recorder, item: pytest.Item) -> NoReturn:
-    """After the last report of `item`. The guard, or xdist, starts the next process."""
-    recorder.set_limit(recorder.timeout)
-    # In a spoiled process a fixture may well fail, and no test is to blame.
-    with ignoring(Exception, pytest.fail.Exception, pytest.skip.Exception):
-        tear_down_for(item, None)
-    for adapter in adapters_of(item.config):
-        adapter.before_fork()
-    flush_streams()
-    recorder.handlers.wait_if_dying()
-    recorder.progress.stage = Stage.RETIRED
-    os._exit(0)
+def _with_wrapped(raised: BaseException) -> Iterator[BaseException]:
+    """Yield the exception, its causes, the members of a group and the exceptions among its arguments."""
+    errors = [raised]
+    for error in errors:
+        yield error
+        groups = (value for value in error.args if type(value) in (list, tuple))
+        wrapped = (error.__cause__, error.__context__, *error.args, *itertools.chain.from_iterable(groups))
+        errors += [one for one in wrapped if isinstance(one, BaseException) and not any(one is old for old in errors)]
