@@ -15,6 +15,7 @@ if CAN_HOLD:
 
 def arm(shared: SharedState, contact: Contact | None, join: bool) -> Handlers:
     """With `join`, the process is not its watcher's child, or gdb is to be attached."""
+    shared.keep_within_reach()
     if CAN_HOLD:
         die_with_parent()
         accept_interrupts()

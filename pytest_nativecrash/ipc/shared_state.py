@@ -6,6 +6,7 @@ import sys
 from functools import partial
 from typing import NamedTuple
 
+from ..system.debug_log import ignoring
 from ..system.descriptor import Descriptor
 from ..system.stdlib import ctypes, mmap, open, os, shutil, tempfile
 from .mailbox import Mailbox
@@ -13,6 +14,8 @@ from .status import Oversight, Progress, Status
 
 _OUTPUT_FILES = ("stdout", "stderr", "log", "faulthandler")
 _KEPT_OPEN = ("status", "journal", "stdout", "stderr", "observed", "inbox", "turns")
+#: A test may call `os.setuid`, after which the folder is closed to its process.
+_MAY_CHANGE_USER = sys.platform == "linux" and os.geteuid() == 0
 
 
 class Address(NamedTuple):
@@ -25,7 +28,7 @@ class Address(NamedTuple):
 class SharedState:
     def __init__(self, address: Address) -> None:
         self.address, self.folder = address, address.folder
-        self._kept: list[Descriptor] = []
+        self._kept: dict[str, Descriptor] = {}
         self._status = Status.from_buffer(self._page())
         self.progress: Progress = self._status.progress
         self.oversight: Oversight = self._status.oversight
@@ -44,10 +47,22 @@ class SharedState:
         folder = os.path.realpath(tempfile.mkdtemp(prefix="pytest-nativecrash-", dir=parent_folder))
         with open(os.path.join(folder, "status"), "wb") as file:
             file.write(bytes(Status()))  # A sparse file would fault on a full disk.
-        kept = [Descriptor.appending_to(partial(os.path.join, folder, name)) for name in _KEPT_OPEN]
-        shared = cls(Address(folder, os.getpid(), tuple(file.number for file in kept)))
+        kept = {name: Descriptor.appending_to(partial(os.path.join, folder, name)) for name in _KEPT_OPEN}
+        shared = cls(Address(folder, os.getpid(), tuple(file.number for file in kept.values())))
         shared._kept = kept
+        shared.keep_within_reach()
         return shared
+
+    def keep_within_reach(self) -> None:
+        """Let this process open the files by its own descriptors once a test has made it another user's.
+
+        The folder still keeps all other processes of that user out.
+        """
+        for name in dict.fromkeys((*_KEPT_OPEN, *_OUTPUT_FILES)) if _MAY_CHANGE_USER else ():
+            with ignoring(OSError):
+                if name not in self._kept:
+                    self._kept[name] = self.appender(name)
+                os.fchmod(self._kept[name].number, 0o666)
 
     @property
     def is_paused(self) -> bool:
@@ -66,6 +81,8 @@ class SharedState:
         path = os.path.join(self.folder, name)
         if os.path.exists(path):
             return path
+        if sys.platform == "linux" and name in self._kept and self._kept[name].is_intact():
+            return f"/proc/self/fd/{self._kept[name].number}"
         if name in _KEPT_OPEN:
             link = f"/proc/{self.address.keeper}/fd/{self.address.descriptors[_KEPT_OPEN.index(name)]}"
             if os.path.exists(link) and os.readlink(link).startswith(path):
@@ -98,8 +115,10 @@ class SharedState:
             self.empty(name)
 
     def close(self) -> None:
-        for file in self._kept:
-            file.close()
+        """A child of the keeper holds on to the descriptors that it may need as another user."""
+        if not _MAY_CHANGE_USER or os.getpid() == self.address.keeper:
+            while self._kept:
+                self._kept.popitem()[1].close()
         for mailbox in (self.journal, self.observed, self.inbox, self.turns):
             mailbox.close()
 
