@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pytest
 
 from .child.additions.hooks import Additions
+from .child.additions.survived import add_forked_death
 from .child.borrowed_limits import borrow_limits
 from .child.recorder import Recorder, recorder_of
 from .compat.adapters import adapters_of
 from .compat.adapters.vscode import keep_editor_listening
 from .compat.check import check_private_api
+from .compat.forked import on_forked_death
 from .compat.hooks import Proceed, intercept
 from .compat.listeners import warn_of_unknown_names
 from .ipc.death import Death
@@ -73,6 +76,7 @@ class Dispatcher:
         check_private_api(self._config)
         borrow_limits(self._config)
         adapters_of(self._config)  # Some listen to the first test's hooks.
+        on_forked_death(self._config, partial(add_forked_death, self._config))
         warn_of_unknown_names(self._config)
         self._has_isolated_tests = any(map(self._isolates, session.items))
         if recorder := recorder_of(self._config):

@@ -51,7 +51,7 @@ def note_end(shared: SharedState, progress: Progress, dead: DeadProgram | None) 
         note = f"{NO_FRAMES} a program that `subprocess` starts has no handler of ours."
         observation = observe(shared, Evidence(signal=dead.signal, command=dead.command, notes=(note,)))
         shared.inbox.post(observation._replace(pid=dead.pid, printed=dead.printed, is_hearsay=dead.is_hearsay))
-        progress.inbox_posted = shared.inbox.size()
+        progress.has_posted = True
 
 
 class PopenListener:

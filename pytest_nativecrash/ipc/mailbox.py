@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
@@ -12,21 +14,29 @@ from ..system.stdlib import open, os, pickle
 
 
 class Mailbox:
-    """A file that one process appends records to, and that outlives it."""
+    """A file that records are appended to, and that outlives its writers.
+
+    Any thread may post, since each record is a single write in append mode. There is no lock, which a fork or a
+    finalizer that posts could find taken.
+    """
 
     def __init__(self, path: Callable[[], str]) -> None:
         self._path = path
         self._file: Descriptor | None = None
-        self._unsaved = bytearray()
+        self._unsaved: deque[bytes] = deque()
 
     def post(self, record: object) -> int:
         """A full disk fails no test: this returns the errno, and what did not fit is tried again next time."""
-        self._unsaved += pickle.dumps(record)
+        data = pickle.dumps(record)
+        while self._unsaved:
+            with suppress(IndexError):  # Another thread has just taken it.
+                data = self._unsaved.pop() + data
         try:
-            self._file = self._file or Descriptor.appending_to(self._path)
-            while self._unsaved:
-                del self._unsaved[: self._file.write(self._unsaved)]
+            file = self._file = self._file or Descriptor.appending_to(self._path)
+            while data:
+                data = data[file.write(data) :]
         except OSError as error:
+            self._unsaved.append(data)
             return error.errno or 0
         return 0
 
@@ -36,7 +46,7 @@ class Mailbox:
         with ignoring(FileNotFoundError), open(self._path(), "rb", buffering=0) as file:
             file.seek(start)
             saved = file.read()
-        data = saved + self._unsaved
+        data = b"".join([saved, *self._unsaved])
         stream, records, end = BytesIO(data), [], 0
         with ignoring(EOFError, pickle.UnpicklingError):  # A crash has torn the last one.
             while end < len(data):

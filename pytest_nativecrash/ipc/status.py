@@ -6,10 +6,13 @@ These are plain memory writes, so that keeping them current costs a passing test
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 
 from ..system.stdlib import ctypes, time
 
 _LONGEST_NODEID = 8000
+# A watcher may be busy for minutes with another process, whose symbols are large or whose core it saves.
+_WATCHER_SECONDS = 600
 
 
 class Phase(enum.IntEnum):
@@ -67,7 +70,7 @@ class Progress(ctypes.Structure):
         ("borrowed_seconds", ctypes.c_double),
         ("borrowed_from", ctypes.c_char * 32),
         ("tree_requests", ctypes.c_uint32),  # how often it has asked for its subprocesses to be read
-        ("inbox_posted", ctypes.c_uint64),  # the size of the inbox when it last posted there itself
+        ("has_posted", ctypes.c_bool),  # it has posted to the inbox itself since it last read it
         ("probes_answered", ctypes.c_uint32),  # shows that Python still runs signal handlers
         ("delegated", ctypes.c_bool),  # it watches a child itself, which runs its test or an experiment
         ("interactive", ctypes.c_bool),  # at a debugger's prompt
@@ -161,3 +164,13 @@ class Oversight(ctypes.Structure):
 
 class Status(ctypes.Structure):
     _fields_ = (("oversight", Oversight), ("progress", Progress))
+
+
+def wait_for_watcher(is_done: Callable[[], object], seconds: float = _WATCHER_SECONDS) -> bool:
+    """Wait in a watched process until its watcher has done something. Return False if it has not in that time."""
+    deadline = time.monotonic() + seconds
+    while not is_done():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.002)
+    return True

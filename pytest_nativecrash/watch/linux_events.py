@@ -72,12 +72,13 @@ class LinuxEvents:
         sources = [self._listener.fileno(), *self._exit_notices.values(), *tracers]
         if self._followed or not self._exit_notices:
             seconds = min(seconds, _FOLLOWING_POLL if self._followed else _POLL)
-        ready = wait_for_input(sources, seconds)
+        # A process may have been stopped and queued while another was being read.
+        ready = wait_for_input(sources, 0 if self._unexamined else seconds)
         while fault := self._followed.poll():
             self.responder.faulted_program(self._owner_of(fault.pid), fault, is_known=fault.pid in self._dumps)
         for number in tracers.keys() & ready:
             self._follow_gdb(self._watched[tracers[number]])
-        if self._listener.fileno() in ready:
+        if self._listener.fileno() in ready or self._unexamined:
             self._answer_holds()
         for pid in [pid for pid, number in self._exit_notices.items() if number in ready]:
             os.close(self._exit_notices.pop(pid))
@@ -164,7 +165,7 @@ class LinuxEvents:
         while self._unexamined:
             pid = self._unexamined.popleft()
             owner = self._owner_of(pid)
-            if owner is None or owner.observed:
+            if owner is None or owner.observed or pid not in self._dumps:
                 procfs.send(pid, signal.SIGCONT)
             elif self._is_terminated(pid):
                 self._answer_termination(owner, pid)
@@ -173,6 +174,9 @@ class LinuxEvents:
             else:
                 self.responder.held_subprocess(owner, pid, self._dumps[pid])
             self._read_datagrams()
+        # Whatever has become of the queued processes, such as being killed or orphaned, none is left to wait for.
+        for watched in self._watched.values():
+            watched.shared.oversight.inspecting = False
 
     def _answer_termination(self, owner: Watched, pid: int) -> None:
         deadline = time.monotonic() + _GROUP_SECONDS

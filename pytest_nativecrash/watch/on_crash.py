@@ -189,12 +189,13 @@ def _stuck_request(pid: int, in_handler: bool) -> Request:
 
 @contextlib.contextmanager
 def _inspecting(owner: Watched) -> Iterator[None]:
-    owner.shared.oversight.inspecting, began = True, time.monotonic()
+    others_are_queued, began = owner.shared.oversight.inspecting, time.monotonic()
+    owner.shared.oversight.inspecting = True
     try:
         yield
     finally:
         owner.excuse(time.monotonic() - began)  # Our time is not the test's.
-        owner.shared.oversight.inspecting = False
+        owner.shared.oversight.inspecting = others_are_queued
 
 
 def _announce(pid: int, observation: Observation) -> None:

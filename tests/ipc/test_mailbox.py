@@ -1,9 +1,12 @@
 """A mailbox gives its whole records, whatever became of its writer."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from hypothesis import given, settings, strategies
 
 from pytest_nativecrash.ipc.mailbox import Mailbox
 from pytest_nativecrash.ipc.notices import Notices
+from pytest_nativecrash.ipc.status import wait_for_watcher
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=50)
 
@@ -31,3 +34,16 @@ def test_only_the_first_claim_holds(tmp_path):
     notices = Notices(str(tmp_path), "claims")
     assert [notices.claim("key", name) for name in "ab"] == [True, False]
     assert notices.read_all() == ["a"]
+
+
+def test_threads_that_post_at_once_lose_and_double_nothing(tmp_path):
+    mailbox = Mailbox(lambda: str(tmp_path / "inbox"))
+    with ThreadPoolExecutor(8) as pool:
+        assert not any(pool.map(mailbox.post, range(2000)))
+    mailbox.close()
+    assert sorted(mailbox.read()[0]) == list(range(2000))
+
+
+def test_wait_for_a_watcher_that_never_answers_ends():
+    assert wait_for_watcher(lambda: False, seconds=0.01) is False
+    assert wait_for_watcher(iter([False, True]).__next__) is True

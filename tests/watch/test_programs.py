@@ -130,3 +130,15 @@ def test_attach_keeps_a_faulting_thread_from_running_on_before_the_others_have_s
     need("gdb")
     run = run_tests({f"try{number}": "subprocess.run([TOOL, 'thread'])" for number in range(25)}, ATTACH)
     assert [crash.culprit and blamed(crash) for crash in run.crashes] == ["paint::blue_of"] * 25
+
+
+def test_programs_that_crash_under_many_threads_are_each_recorded_once(project):
+    run = project.write("""
+        import subprocess, sys
+        from concurrent.futures import ThreadPoolExecutor
+        def test_it():
+            sys.setswitchinterval(1e-6)
+            with ThreadPoolExecutor(6) as pool:
+                list(pool.map(subprocess.run, [["sh", "-c", "kill -SEGV $$", str(n)] for n in range(60)]))
+    """).run(GUARD)
+    assert sorted(int(crash.command[-1]) for crash in run.crashes) == list(range(60))

@@ -90,3 +90,24 @@ def test_pytorch_data_loader_worker(project, method):
     """).run(GUARD)
     assert (run.crash().process, blamed(run.crash())) == ("subprocess", "paint::blue_of")
     assert "Unexpected segmentation fault encountered in worker" in run.output
+
+
+def test_subprocess_that_is_killed_before_it_is_read_holds_up_no_report(project):
+    """The watcher is kept busy with the first while the second waits in its queue, stopped."""
+    run = project.write("""
+        import os, pathlib, signal, time
+        from faults import lib
+        def is_stopped(pid): return pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] in "TtZ"
+        def test_it():
+            os.kill(os.getppid(), signal.SIGSTOP)  # It is to hear of both at once.
+            pids = []
+            for _ in range(2):
+                pids.append(os.fork() or lib.null_pointer())
+                time.sleep(0.3)
+            os.kill(os.getppid(), signal.SIGCONT)
+            while not is_stopped(pids[1]): time.sleep(0.001)
+            os.kill(pids[1], signal.SIGKILL)
+            for pid in reversed(pids): os.waitpid(pid, 0)
+    """).run(GUARD, timeout=60)
+    assert run.outcomes == {"test_it": "passed"}
+    assert blamed(run.crashes[0]) == "paint::blue_of"
