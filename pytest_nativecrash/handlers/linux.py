@@ -7,26 +7,30 @@ from multiprocessing import current_process
 
 from ..ipc.child_spec import JOIN, WAKE, Contact
 from ..ipc.shared_state import SharedState
-from ..ipc.status import Stage
+from ..ipc.status import Stage, wait_for_watcher
 from ..system.debug_log import ignoring
 from ..system.descriptor import Descriptor
 from ..system.forking import is_our_fork
-from ..system.linux import EXIT_SIGNAL, FAULTS, PARK_MARKER, PARKED_SIGNALS, libc
-from ..system.procfs import parked_thread
-from ..system.stdlib import ctypes, faulthandler, os, signal, socket, time
+from ..system.linux import EXIT_SIGNAL, FAULTS, PARK_MARKER, PARKED_SIGNALS, die_with_parent, libc
+from ..system.procfs import fatal_signal_blocked, parked_thread, shows_parking
+from ..system.stdlib import ctypes, faulthandler, os, signal, socket
 from ..system.threads import has_own_threads, thread_count
 from . import torch_workers
 from .base import Handlers
+from .portable import LAST_SIGNALS, dump_at
 from .sanitizers import hold_at_sanitizer_exit
 
 _PR_SET_PTRACER = 0x59616D61
 _CLOSE_RANGE = 436  # the system call
 _SA_ONSTACK = 0x08000000
 _DEFAULT, _IGNORE = 0, 1
-_ADMISSION_SECONDS = 600
 
 # Not `pause`: a parked thread that the watcher cannot recognise must go on dying.
 _PARK = ctypes.cast(libc.sleep, ctypes.c_void_p).value
+# Any handler that ran in a parked thread would end its sleep, and a trap would then be forgotten. So all signals are
+# blocked there, but for the fatal ones, the C library's own (32 to 34) and those that the watcher needs.
+_OPEN_WHILE_PARKED = {*PARKED_SIGNALS, 32, 33, 34, EXIT_SIGNAL, PARK_MARKER + 1}
+_PARK_MASK = sum(1 << number - 1 for number in range(1, 65) if number not in _OPEN_WHILE_PARKED)
 
 
 class _Action(ctypes.Structure):
@@ -47,6 +51,8 @@ class Hold(Handlers):
         """A test's subprocess has no shared state, and does not park: it is to die promptly, of its true signal."""
         self.contact, self._shared = contact, shared
         self._socket = Descriptor(self._connect)
+        # Parking that the watcher cannot see would swallow the signal. The Python stack then goes to a file.
+        self._dump_file = shared.appender("faulthandler") if shared and not shows_parking() else None
         previous, Hold.current = Hold.current, self
         self.arm()
         libc.prctl(_PR_SET_PTRACER, ctypes.c_ulong(contact.pid), 0, 0, 0)
@@ -62,10 +68,12 @@ class Hold(Handlers):
         """Puts faulthandler over parking, except on signals that a runtime such as the JVM has taken."""
         before = {number: _action_of(number) for number in FAULTS}
         faulthandler.disable()
-        park = _Action(_PARK, (1 << PARK_MARKER - 1,), _SA_ONSTACK)
+        park = _Action(_PARK, (_PARK_MASK,), _SA_ONSTACK) if self._shared and not self._dump_file else _Action()
         for number in PARKED_SIGNALS:
             if _action_of(number).handler in (_DEFAULT, _PARK):
-                _set_action(number, park if self._shared else _Action())
+                _set_action(number, park)
+        if self._dump_file:
+            dump_at(LAST_SIGNALS, self._dump_file.number)
         faulthandler.enable(self._socket.number)
         for number, action in before.items():
             if action.handler not in (_DEFAULT, _PARK, _action_of(number).handler):
@@ -82,16 +90,23 @@ class Hold(Handlers):
             faulthandler.enable(self._socket.number)
 
     def wait_if_dying(self) -> None:
-        while thread_count() > 1 and parked_thread(os.getpid()):
-            time.sleep(0.05)
+        pid = os.getpid()
+        wait_for_watcher(lambda: thread_count() == 1 or not parked_thread(pid))
+        if thread_count() > 1 and (thread := parked_thread(pid)):  # No watcher has come, so it dies unread.
+            number = signal.Signals[fatal_signal_blocked(thread) or "SIGABRT"]
+            _set_action(number, _Action())
+            os.kill(pid, number)
 
     def catch_exit(self) -> None:
         """Exit handlers run last to first, so calling this again gets ahead of libraries loaded since."""
         libc["__cxa_atexit"](libc["raise"], ctypes.c_void_p(EXIT_SIGNAL), None)
 
     def check(self) -> None:
+        die_with_parent()  # The kernel forgets this when a test changes the process's user.
         if not self._socket.is_intact():
             self._socket.reopen()
+            if self._dump_file and not self._dump_file.is_intact():
+                self._dump_file.reopen()
             self.arm()
         elif _action_of(signal.SIGTERM).handler == _DEFAULT:  # as Python leaves it after a handler of its own
             self._catch_termination()
@@ -100,9 +115,7 @@ class Hold(Handlers):
         """Introduces this process, and waits until the watcher has taken it on or attached gdb."""
         shared.progress.exit_address = ctypes.cast(libc["_exit"], ctypes.c_void_p).value
         self._socket.write(JOIN + dumps(shared.address).encode())
-        deadline = time.monotonic() + _ADMISSION_SECONDS
-        while not shared.oversight.admitted and time.monotonic() < deadline:
-            time.sleep(0.002)
+        wait_for_watcher(lambda: shared.oversight.admitted)
 
     def wake_watcher(self) -> None:
         with ignoring(OSError):

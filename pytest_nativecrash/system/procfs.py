@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -94,6 +95,16 @@ def is_parked(tid: int) -> bool:
 
 def parked_thread(pid: int) -> int | None:
     return next(filter(is_parked, thread_ids(pid)), None)
+
+
+@functools.cache
+def shows_parking() -> bool:
+    """Try out whether a parked thread can be seen here. gVisor's /proc, for one, shows no blocked signals."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [PARK_MARKER])
+    try:
+        return parked_thread(os.getpid()) is not None
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def stack_pointer(tid: int) -> int | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from ..evidence import Evidence
+from ..handlers.portable import ask_for_stacks
 from ..ipc.cancel import Cancellation, interrupt_signal
 from ..ipc.observation import observe
 from ..ipc.shared_state import SharedState
@@ -132,6 +133,8 @@ class Watcher:
         if self._events:
             self._events.end_stuck(watched, known)
         else:
+            if known.kind != "timeout":  # At a limit it has written them by itself.
+                ask_for_stacks(watched.pid, watched.shared)
             watched.observed = True
             watched.shared.observed.post(observe(watched.shared, known))
             process.kill()

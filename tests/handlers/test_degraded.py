@@ -1,8 +1,14 @@
 """When the stack cannot be read, the test still fails with all else that is known, and the report says why."""
 
+import json
+import shlex
+import shutil
+import subprocess
 import sys
 
 import pytest
+
+from pytest_nativecrash import Crash
 
 from ..support import GUARD, blamed, both_modes, need
 
@@ -117,3 +123,40 @@ def test_runtime_that_handles_its_own_faults_is_left_alone(project, mode):
     project.write("from faults import lib\nlib.start_probing_runtime()", "conftest.py")
     run = project.write("from faults import lib\ndef test_it(): assert lib.probe() == 42").run(mode)
     assert (run.status, run.crashes) == (0, [])
+
+
+def test_no_signal_is_swallowed_under_gvisor(project):
+    """Its /proc shows no blocked signals, so a parked thread cannot be seen there."""
+    sandbox = [shutil.which("runsc") or pytest.skip("needs runsc"), "--network=none", "do"]
+    if subprocess.run([*sandbox, "true"], capture_output=True, timeout=60).returncode:
+        pytest.skip("runsc cannot run here")
+    project.write("""
+        import faulthandler, pytest, signal, time
+        from faults import lib
+        def test_trap(): signal.raise_signal(signal.SIGTRAP)
+        def test_fault(): lib.null_pointer()
+        def test_unhandled(): faulthandler.disable(); signal.raise_signal(signal.SIGSEGV)
+        @pytest.mark.isolate(cpu_limit=1)
+        def test_cpu():
+            while time.process_time() < 4: pass
+        def test_last(): assert lib.read_current() == 1
+    """)
+    # What the sandbox writes to files stays inside it.
+    script = f'{shlex.quote(sys.executable)} -m pytest "$@"; echo RECORDS; cat crashes.json'
+    run = project.run(GUARD, python=(*sandbox, "/bin/sh", "-c", script, "sh"))
+    crashes = [Crash.from_json(crash) for crash in json.loads(run.output.partition("RECORDS\n")[2])["crashes"]]
+    assert run.totals == {"failed": 4, "passed": 1}
+    assert [crash.signal for crash in crashes] == ["SIGTRAP", "SIGSEGV", "SIGSEGV", "SIGXCPU"]
+    assert [crashes[index].python_location.line for index in (0, 1, 3)] == [3, 4, 8]
+
+
+def test_trap_is_not_swallowed_while_a_timer_fires(project):
+    run = project.write("""
+        import signal
+        def test_it():
+            signal.signal(signal.SIGALRM, lambda *_: None)
+            signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
+            signal.raise_signal(signal.SIGTRAP)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    """).run(GUARD)
+    assert (run.crash().signal, run.crash().python_location.line) == ("SIGTRAP", 5)

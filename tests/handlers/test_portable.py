@@ -1,10 +1,12 @@
 """The path that macOS and Windows take, run on Linux. tests/platforms has what only Windows can show."""
 
+import os
+import signal
 import sys
 
 import pytest
 
-from ..support import GUARD, blamed, both_modes, every_mode
+from ..support import GUARD, blamed, both_modes, every_mode, wait_for
 
 PORTABLE = {"PYTEST_NATIVECRASH_PORTABLE": "1"}
 LIMIT = "--native-crash-timeout=6"
@@ -113,3 +115,30 @@ def test_mem_limit_that_the_system_refuses_is_an_error_that_says_so(project, env
     run = project.write(WITHOUT_DATA_LIMIT, "confined.py").run(python=(sys.executable, "confined.py"), env=env)
     assert (run.outcomes, run.crashes) == ({"test_it": "error"}, [])
     assert "this system refuses mem_limit=1000000000" in run.failure("test_it").text
+
+
+def test_signals_that_faulthandler_leaves_out_have_their_python_line(project):
+    run = project.write("""
+        import os, pytest, signal
+        def test_trap(): signal.raise_signal(signal.SIGTRAP)
+        def test_system_call(): signal.raise_signal(signal.SIGSYS)
+        @pytest.mark.isolate(cpu_limit=1)
+        def test_cpu(): sum(iter(int, 1))
+        def test_terminated(): signal.raise_signal(signal.SIGTERM)
+        def test_exit_after_ending_a_fork():
+            if not os.fork(): signal.raise_signal(signal.SIGTERM)
+            os.wait()
+            os._exit(3)
+    """).run(GUARD, env=PORTABLE)
+    seen = [(crash.signal, crash.python_location and crash.python_location.line) for crash in run.crashes]
+    assert seen == [("SIGTRAP", 2), ("SIGSYS", 3), ("SIGXCPU", 5), ("SIGTERM", 6), (None, None)]
+
+
+@both_modes
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["pytest", "group"])
+def test_cancelled_hang_has_its_python_line(project, mode, send):
+    project.write("from faults import with_gil\ndef test_it(): open('began', 'w').close(); with_gil.deadlock()")
+    process = project.start(mode, env=PORTABLE)
+    assert wait_for((project.folder / "began").exists)
+    send(process.pid, signal.SIGTERM)
+    assert project.finish(process).crash().python_location.line == 2
