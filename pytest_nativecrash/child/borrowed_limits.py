@@ -10,6 +10,7 @@ import pytest
 
 from ..compat import timeouts
 from ..compat.hooks import outermost
+from ..handlers import debuggers, second_timer
 from ..system.stdlib import faulthandler, time
 from .recorder import recorder_of
 
@@ -29,6 +30,8 @@ class _Limit(NamedTuple):
     due: float
     seconds: float
     owner: str
+    #: It does not hold while an editor debugs the process.
+    spares_debugger: bool = True
 
 
 class _Limits:
@@ -38,8 +41,11 @@ class _Limits:
         self._config = config
         self._running: dict[str, _Limit] = {}
 
-    def start(self, owner: str, seconds: float, due_in: float) -> None:
-        self._running[owner] = _Limit(time.monotonic() + due_in, seconds, owner)
+    def start(self, owner: str, seconds: float, due_in: float, spares_debugger: bool = True) -> None:
+        debuggers.on_stop(self._stop_for_debugger)
+        if spares_debugger and debuggers.is_attached():
+            return
+        self._running[owner] = _Limit(time.monotonic() + due_in, seconds, owner, spares_debugger)
         self._publish()
 
     def stop(self, owner: str) -> None:
@@ -50,9 +56,15 @@ class _Limits:
         for owner in list(self._running):
             self.stop(owner)
 
+    def _stop_for_debugger(self) -> None:
+        for limit in list(self._running.values()):
+            if limit.spares_debugger:
+                self.stop(limit.owner)
+
     def _publish(self) -> None:
         if recorder := recorder_of(self._config):
-            recorder.borrow_limit(*min(self._running.values(), default=_Limit(0, 0, "")))
+            first = min(self._running.values(), default=_Limit(0, 0, ""))
+            recorder.borrow_limit(first.due, first.seconds, first.owner)
 
 
 class _PytestTimeout:
@@ -84,7 +96,7 @@ class _PytestTimeout:
         if not self._is_paused():
             by_signal = settings.method == "signal" and threading.current_thread() is threading.main_thread()
             grace = _SIGNAL_GRACE if by_signal else _THREAD_GRACE
-            self._limits.start(_PYTEST_TIMEOUT, settings.timeout, settings.timeout + grace)
+            self._start_timed(settings.timeout + grace)
         return (yield)
 
     @pytest.hookimpl(wrapper=True)
@@ -104,8 +116,7 @@ class _PytestTimeout:
         if self._is_paused():
             self._limits.stop(_PYTEST_TIMEOUT)
         elif recorder:
-            seconds = self._settings.timeout
-            self._limits.start(_PYTEST_TIMEOUT, seconds, max(seconds, _UNWINDING))
+            self._start_timed(max(self._settings.timeout, _UNWINDING))
             recorder.have_subprocesses_read()  # The exception may end them.
         fail_test()
 
@@ -117,6 +128,10 @@ class _PytestTimeout:
 
     def _is_paused(self) -> bool:
         return timeouts.pauses_for_debugger(self._settings) and timeouts.is_debugging()
+
+    def _start_timed(self, due_in: float) -> None:
+        settings = self._settings
+        self._limits.start(_PYTEST_TIMEOUT, settings.timeout, due_in, timeouts.pauses_for_debugger(settings))
 
     def _start_untimed(self) -> None:
         if self._untimed_limit:
@@ -132,6 +147,7 @@ class _Faulthandler:
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
         if recorder_of(self._config):
             faulthandler.cancel_dump_traceback_later()
+            second_timer.cancel()
             self._limits.start(_FAULTHANDLER, self._seconds, self._seconds)
         try:
             return (yield)

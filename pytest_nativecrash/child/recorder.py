@@ -17,12 +17,13 @@ from ..compat.reporting import failure_report
 from ..compat.serialize import errors_of, is_subtest, pack_error, pack_report, pack_warning
 from ..compat.unittests import on_unittest_failure
 from ..compat.wrappers import PLUGIN_ERRORS
+from ..handlers import debuggers
 from ..handlers.arming import arm
 from ..handlers.popen import DeadProgram, PopenListener, note_end
 from ..ipc import journal
 from ..ipc.child_spec import ChildSpec
 from ..ipc.shared_state import SharedState
-from ..ipc.status import Phase, Progress, Stage
+from ..ipc.status import Phase, Progress, Stage, wait_for_watcher
 from ..settings import SETTINGS
 from ..system.debug_log import ignoring
 from ..system.descriptor import Descriptor
@@ -136,6 +137,10 @@ class Recorder:
         os._exit(0)
 
     def set_limit(self, seconds: float) -> None:
+        """Under an editor's debugger there is none, since any thread or subprocess may stand at a breakpoint."""
+        if seconds:
+            debuggers.on_stop(self._lift_limit)
+            seconds = 0 if debuggers.is_attached() else seconds
         self.progress.set_limit(seconds)
         self.handlers.set_limit(seconds)
 
@@ -150,8 +155,7 @@ class Recorder:
         """At a timeout that this process survives."""
         if self.spec.contact and self.is_in_own_process:
             self.progress.tree_requests += 1
-            while self.shared.oversight.trees_read != self.progress.tree_requests:
-                time.sleep(0.005)
+            wait_for_watcher(lambda: self.shared.oversight.trees_read == self.progress.tree_requests)
 
     def note_made(self, report: pytest.TestReport, error: BaseException | None) -> None:
         self._unlogged[report.when] = report
@@ -219,6 +223,10 @@ class Recorder:
 
     def pytest_leave_pdb(self) -> None:
         self.progress.interactive = False
+
+    def _lift_limit(self) -> None:
+        if self.is_in_own_process:
+            self.set_limit(0)
 
     def _note_report(self, report: pytest.TestReport) -> None:
         of_test = not is_subtest(report)

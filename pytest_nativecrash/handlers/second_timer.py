@@ -39,10 +39,13 @@ class _Timer:
             pending.release()
 
 
+_timer = _Timer()
+cancel = _timer.cancel
+
+
 @functools.cache
 def serve_others() -> None:
-    timer = _Timer()
-    vars(sys.modules["faulthandler"]).update(dump_traceback_later=timer.start, cancel_dump_traceback_later=timer.cancel)
+    vars(sys.modules["faulthandler"]).update(dump_traceback_later=_timer.start, cancel_dump_traceback_later=cancel)
 
 
 def _wait(pending: LockType, seconds: float, repeat: bool, descriptor: int, exit: bool) -> None:

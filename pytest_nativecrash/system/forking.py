@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 import sys
+import threading
 import warnings
+from collections.abc import Callable
 
 from . import CAN_HOLD
 from .debug_log import ignoring
@@ -29,7 +31,7 @@ def fork() -> Forked | None:
         warnings.simplefilter("ignore", DeprecationWarning)  # of threads; `fork_hazard` looks for those that matter
         _is_ours = True
         try:
-            pid = os.fork()
+            pid = _fork_function()()
         finally:
             _is_ours = False
     if pid:
@@ -37,9 +39,17 @@ def fork() -> Forked | None:
     # All that is inherited now counts as old. A collection would copy its pages, and none is due for a long time.
     gc.freeze()
     gc.unfreeze()
+    # Older versions of Python leave the parent's id there.
+    vars(threading.current_thread())["_native_id"] = threading.get_native_id()
     if random:
         random._inst.setstate(random_state)
     return None
+
+
+def _fork_function() -> Callable[[], int]:
+    """Return pydevd's `fork` where it has put one in. Without it, a child waits at a breakpoint unseen and for ever."""
+    current: Callable[[], int] = sys.modules["os"].fork
+    return current if str(getattr(current, "__module__", "")).startswith("_pydev") else os.fork
 
 
 def is_our_fork() -> bool:

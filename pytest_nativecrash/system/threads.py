@@ -10,7 +10,7 @@ from types import FrameType
 from .stdlib import os
 
 # These run beside every test and hold nothing that a test needs.
-_RUNNER_MODULES = ("execnet", "pytest_rerunfailures", "pytest_timeout")
+_RUNNER_MODULES = ("execnet", "pytest_rerunfailures", "pytest_timeout", "_pydevd_bundle.pydevd_daemon_thread")
 
 
 def thread_count() -> int:
