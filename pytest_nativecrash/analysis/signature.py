@@ -10,8 +10,8 @@ import re
 from collections.abc import Sequence
 
 from ..evidence import Evidence
-from ..model import STUCK_KINDS, Frame
-from .blame import is_runner, is_standard_library
+from ..model import STUCK_KINDS, SUSPENDED, Frame
+from .blame import is_runner, is_standard_library, runs_tests
 from .names import base_name, frame_label, short_name
 from .roles import LAMBDA_HOSTS, Role, is_borrowed, is_glue, role_of
 
@@ -116,9 +116,10 @@ def _without_native_frame(kind: str, evidence: Evidence, blamed: Sequence[Frame]
 
 def _python_frames(kind: str, evidence: Evidence) -> list[Frame]:
     """Return the author's Python frames, and the standard library's only where there are no others."""
-    # A stuck thread that runs none of the author's code waits for one that does.
-    others = [frame for thread in evidence.threads if kind in STUCK_KINDS for frame in thread.frames]
     standard = [frame for frame in evidence.frames if frame.language == "python" and not is_runner(frame)]
+    # A stuck thread or a pool's worker that runs none of the author's code is tied to a thread that does.
+    threads = sorted(evidence.threads, key=lambda thread: (thread.state != SUSPENDED, not runs_tests(thread)))
+    others = [frame for thread in threads if standard or kind in STUCK_KINDS for frame in thread.frames]
     return _authors_python(evidence.frames) or _authors_python(others) or standard
 
 

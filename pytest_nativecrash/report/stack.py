@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from ..analysis.blame import is_runner
@@ -14,6 +15,8 @@ from .safety import clip
 
 _NAME_COLUMN = 66
 _LONGEST_NAME = 200
+_EVENT_LOOP = re.compile(r"[/\\]asyncio[/\\](?:events|base_events|runners)\.py$|/_asyncio\.")
+_KERNEL = re.compile(r"-packages[/\\](?:IPython[/\\]|ipykernel|tornado[/\\]platform|traitlets[/\\]config)")
 
 
 def stack_lines(
@@ -83,6 +86,8 @@ def _folded(frames: Sequence[Frame], culprit: Frame | None, most: int) -> list[F
 
 
 def _is_machinery(frame: Frame) -> bool:
+    if _EVENT_LOOP.search(frame.library or frame.file or "") or _KERNEL.search(frame.file or ""):
+        return True
     if frame.language == "python":
         return is_runner(frame) or (frame.file or "").startswith("<frozen importlib")
     return is_plumbing(frame) or is_borrowed(frame)
@@ -91,6 +96,8 @@ def _is_machinery(frame: Frame) -> bool:
 def _describe(run: list[Frame], outermost: bool) -> str:
     if any("hypothesis" in (frame.file or "") for frame in run if is_runner(frame)):
         return counted(len(run), "frame") + " of Hypothesis"
+    if any(_KERNEL.search(frame.file or "") for frame in run):
+        return counted(len(run), "frame") + " of the notebook's kernel"
     if any(map(is_runner, run)):
         return counted(len(run), "frame") + " of pytest"
     if any(role_of(frame) is Role.EXTENSION for frame in run):

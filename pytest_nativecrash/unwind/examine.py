@@ -80,7 +80,7 @@ def examine(request: Request) -> Examination:
     python = stacks.python.stacks
     threads = []
     for tid in dict.fromkeys([crashed, *stack_pointers]):
-        named = namer.named(frames if tid == crashed else native.get(tid, []), bool(python.get(tid)))
+        named = namer.named(frames if tid == crashed else native.get(tid, []), bool(python.get(tid)), tid == crashed)
         merged = merge(_with_few_values(named) if tid == crashed else [*map(_bare, named)], python.get(tid, []))
         threads.append(Thread(tid, procfs.read(f"/proc/{tid}/comm").strip() or None, tid == crashed, merged))
     if request.stuck:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..analysis.roles import is_plumbing, runs_python
+from ..analysis.roles import Role, is_plumbing, role_of, runs_python
 from ..model import Frame
 from .dwarf.cython import in_pyx
 from .stacks import RawFrame
@@ -25,17 +25,31 @@ class Namer:
         """One for each raw frame, with no look at debug information."""
         return [self._frames(raw, is_return, False)[0] for raw, is_return in self._with_kinds(frames)]
 
-    def named(self, frames: list[RawFrame], has_python: bool) -> list[Frame]:
-        """Python frames replace the interpreter's and the runtime's beyond its first loop, so those get no lines."""
+    def named(self, frames: list[RawFrame], has_python: bool, in_fault: bool) -> list[Frame]:
+        """Python frames replace the interpreter's and the runtime's beyond its first loop, so those get no lines.
+
+        With `in_fault` the thread has crashed, and a culprit that a tail call has removed is put back.
+        """
         result: list[Frame] = []
         beyond_python = False
         for raw, is_return in self._with_kinds(frames):
             (bare,) = self._frames(raw, is_return, False)
             # Judged by its library: the author's code may be inlined into a function of the C++ library.
             wanted = not (beyond_python and is_plumbing(Frame(library=bare.library)))
+            if in_fault and role_of(Frame(library=bare.library)) is Role.EXTENSION:
+                in_fault = False
+                result += self._tail_callers(raw, result[-1]) if result and is_return else []
+            in_fault = in_fault and not runs_python(bare)
             result += self._frames(raw, is_return, True) if wanted else [bare]
             beyond_python = beyond_python or (has_python and runs_python(bare))
         return result
+
+    def _tail_callers(self, raw: RawFrame, reached: Frame) -> list[Frame]:
+        """A function that ends in `return strlen(text)` jumps there, and its caller would get the blame."""
+        library, place = self._space.place_of(raw.address, True)
+        if self._has_lines or library is None or not reached.library:  # gdb does this itself.
+            return []
+        return [in_pyx(frame) for frame in library.tail_callers(place, reached.function or "")]
 
     def _with_kinds(self, frames: list[RawFrame]) -> Iterator[tuple[RawFrame, bool]]:
         """Each with whether its address is a return address, as all are but where the thread was interrupted."""

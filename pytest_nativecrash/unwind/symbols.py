@@ -26,6 +26,7 @@ _SYMBOL = struct.Struct("<IBBHQQ")
 _FUNCTION_TYPES = (2, 10)  # STT_FUNC, STT_GNU_IFUNC
 # Aliases, labels and data may lie between an address and the start of its function.
 _SYMBOLS_TRIED = 64
+_MOST_TAIL_CALLS = 8
 _MUSL = re.compile(r"/ld-musl-|musl[^/]*/(?:lib/)?libc\.so$")
 
 
@@ -95,6 +96,7 @@ class Library:
         self._starts: list[int] = memoryview(self._symbols).cast("Q")[1::3].tolist()
         self._by_start = sorted(range(len(self._starts)), key=self._starts.__getitem__)
         self._functions: dict[int, str | None] = {}
+        self._starts_by_name: dict[str, int | None] = {}
         self._calls: dict[int, list[Frame]] = {}
 
     def address_of(self, file_offset: int) -> int:
@@ -131,6 +133,42 @@ class Library:
         *inlined, own = self._calls[address]
         calls = [*inlined, replace(own, function=place.function or own.function)]
         return [replace(place, function=call.function, file=call.file, line=call.line) for call in calls]
+
+    def tail_callers(self, place: Frame, reached: str) -> list[Frame]:
+        """Return the frames that tail calls have removed between `place` and another library, innermost first.
+
+        `reached` is the name of the function there. Where the way to it is in doubt, nothing is returned.
+        """
+        address = int(place.offset or "0", 16) - 1
+        calls = [call for call in self._debug_info.calls_of_function_at(address) if call.address == address]
+        frames: list[Frame] = []
+        for _ in range(_MOST_TAIL_CALLS):
+            if len(calls) != 1:
+                break
+            name = calls[0].callee
+            start = calls[0].callee_address or (self._start_of(name) if name else None)
+            if not start or (name and demangle(name) == reached):  # This call leaves the library.
+                return frames
+            calls = [call for call in self._debug_info.calls_of_function_at(start) if call.is_tail_call]
+            if len(calls) > 1:
+                calls = [call for call in calls if call.callee and call.callee in reached]
+            for call in calls[:1]:
+                jump = replace(place, function=self.function_at(call.address), offset=hex(call.address + 1))
+                frames = self.frames_at(jump, True) + frames
+        return []
+
+    def _start_of(self, symbol: str) -> int | None:
+        """Return the address of the one function that this library defines under that name."""
+        if symbol not in self._starts_by_name:
+            # Names may share their ends, so each place where this one stands is tried.
+            places = {found.start() for found in re.finditer(re.escape(os.fsencode(symbol) + b"\0"), self._names)}
+            starts = {
+                start
+                for name, info, _, section, start, _ in _SYMBOL.iter_unpack(self._symbols)
+                if name in places and section and info & 0xF == _FUNCTION_TYPES[0]
+            }
+            self._starts_by_name[symbol] = starts.pop() if len(starts) == 1 else None
+        return self._starts_by_name[symbol]
 
     @functools.cached_property
     def _debug_info(self) -> DebugInfo:

@@ -1,10 +1,13 @@
 // Faults whose frames an optimiser inlines, renames or removes.
+#include <cstring>
 #include <thread>
 
 static int *volatile nowhere;
 
 namespace mesh {
 __attribute__((noinline)) int corner(int *at) { return *at; }
+__attribute__((noinline)) size_t width(const char *label) { return strlen(label); }
+__attribute__((noinline)) static size_t margin(const char *label) { return width(label + 1); }
 static int edge(int *at) { return *at + 1; }
 namespace {
 struct Face {
@@ -16,6 +19,7 @@ template <class T> T weigh(int *at) { return *at + 3; }
 
 extern "C" {
 int tail_call() { return mesh::corner(nowhere); }
+size_t tail_calls_into_libc() { return mesh::margin(reinterpret_cast<char *>(nowhere)) + 1; }
 int other_caller() { return mesh::corner(nowhere) * 2; }
 int static_function() { return mesh::edge(nowhere); }
 int hidden_method() { return mesh::Face().area(nowhere); }

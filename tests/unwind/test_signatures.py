@@ -9,6 +9,7 @@ SUITE = """
     from faults import lib
     def test_tail_call(): lib.tail_call()
     def test_other_caller(): lib.other_caller()
+    def test_into_libc(): lib.tail_calls_into_libc()
     def test_static(): lib.static_function()
     def test_method(): lib.hidden_method()
     def test_template(): lib.hidden_template()
@@ -34,6 +35,7 @@ def run(request, build, new_project):
 def test_signatures_are_the_same_at_each_level(run):
     expected = {
         "test_tail_call": "mesh::corner",
+        "test_into_libc": "mesh::width",
         "test_static": "mesh::edge",
         "test_method": "mesh::(anonymous namespace)::Face::area",
         "test_template": "mesh::(anonymous namespace)::weigh",

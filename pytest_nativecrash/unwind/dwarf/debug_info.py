@@ -6,6 +6,7 @@ import ctypes
 import os
 from collections.abc import Iterator
 from ctypes import byref
+from typing import NamedTuple
 
 from ...demangle import demangle
 from ...model import Frame
@@ -20,6 +21,20 @@ _BARE_NAME, _ORIGIN, _DECLARATION = 0x03, 0x31, 0x47
 _MANGLED_NAMES = (0x6E, 0x2007)
 # This ends a chain of references that damage has turned into a circle.
 _MOST_REFERENCES = 8
+# DWARF 5 and GNU's earlier extension describe a call with different tags and attributes.
+_CALL_SITES, _IS_TAIL_CALL, _RETURN_ADDRESSES, _CALLEES = (0x48, 0x4109), (0x82, 0x2115), (0x7D, 0x11), (0x7F, _ORIGIN)
+_CALL_ADDRESS, _BLOCK = 0x81, 0x0B
+
+
+class Call(NamedTuple):
+    """A call that an optimising compiler has described."""
+
+    #: An address inside the calling instruction.
+    address: int
+    is_tail_call: bool
+    #: The symbol of the called function, and its address if it lies in the same source file.
+    callee: str | None
+    callee_address: int | None
 
 
 class DebugInfo:
@@ -53,6 +68,41 @@ class DebugInfo:
                 calls.append(Frame(function=_name(scope), file=file, line=line))
                 file, line = _calling_file(unit, scope), libdw.number_of(scope, _CALL_LINE) or None
         return [*calls, Frame(file=file, line=line)]
+
+    def calls_of_function_at(self, address: int) -> list[Call]:
+        bias = ctypes.c_uint64()
+        unit = libdw.unit_at(self._module, address, byref(bias)) if self._module else None
+        for scope in _scopes(unit.contents, address - bias.value) if unit else ():
+            if libdw.tag_of(byref(scope)) == _FUNCTION:
+                return list(_calls_in(scope, bias.value))
+        return []
+
+
+def _calls_in(scope: Die, bias: int) -> Iterator[Call]:
+    child = Die()
+    status = libdw.first_child(byref(scope), byref(child))
+    while status == 0:
+        tag = libdw.tag_of(byref(child))
+        if tag in (_BLOCK, _INLINED_CALL):
+            yield from _calls_in(child, bias)
+        elif tag in _CALL_SITES and (call := _call(child, bias)):
+            yield call
+        status = libdw.next_sibling(byref(child), byref(child))
+
+
+def _call(site: Die, bias: int) -> Call | None:
+    after = next(filter(None, (libdw.address_of(site, attribute) for attribute in _RETURN_ADDRESSES)), None)
+    address = after - 1 if after else libdw.address_of(site, _CALL_ADDRESS)
+    if address is None:
+        return None
+    is_tail_call = any(libdw.has_attribute(byref(site), attribute) for attribute in _IS_TAIL_CALL)
+    callee = next(filter(None, (libdw.entry_of(site, attribute) for attribute in _CALLEES)), None)
+    if callee is None:  # It goes through a pointer.
+        return Call(address + bias, is_tail_call, None, None)
+    name = next(filter(None, (libdw.text_of(callee, attribute) for attribute in (*_MANGLED_NAMES, _BARE_NAME))), None)
+    start = ctypes.c_uint64()
+    has_code = libdw.entry_address(byref(callee), byref(start)) == 0
+    return Call(address + bias, is_tail_call, name, start.value + bias if has_code else None)
 
 
 def _scopes(unit: Die, address: int) -> Iterator[Die]:

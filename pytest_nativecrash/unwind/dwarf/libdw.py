@@ -76,10 +76,15 @@ files_of_unit = _bind("dwarf_getsrcfiles", c_int, c_void_p, c_void_p, c_void_p)
 file_by_number = _bind("dwarf_filesrc", c_char_p, c_void_p, c_size_t, c_void_p, c_void_p)
 scopes_at = _bind("dwarf_getscopes", c_int, c_void_p, c_uint64, c_void_p)
 scopes_around = _bind("dwarf_getscopes_die", c_int, c_void_p, c_void_p)
+first_child = _bind("dwarf_child", c_int, c_void_p, c_void_p)
+next_sibling = _bind("dwarf_siblingof", c_int, c_void_p, c_void_p)
+has_attribute = _bind("dwarf_hasattr", c_int, c_void_p, c_uint)
+entry_address = _bind("dwarf_entrypc", c_int, c_void_p, c_void_p)
 tag_of = _bind("dwarf_tag", c_int, c_void_p)
 _attribute = _bind("dwarf_attr_integrate", c_void_p, c_void_p, c_uint, c_void_p)
 _as_text = _bind("dwarf_formstring", c_char_p, c_void_p)
 _as_entry = _bind("dwarf_formref_die", c_void_p, c_void_p, c_void_p)
+_as_address = _bind("dwarf_formaddr", c_int, c_void_p, c_void_p)
 _as_number = _bind("dwarf_formudata", c_int, c_void_p, c_void_p)
 free = _bind("free", None, c_void_p)
 
@@ -114,6 +119,12 @@ def entry_of(die: Die, attribute: int) -> Die | None:
     return (
         entry if _as_entry(_attribute(ctypes.byref(die), attribute, ctypes.byref(found)), ctypes.byref(entry)) else None
     )
+
+
+def address_of(die: Die, attribute: int) -> int | None:
+    found, address = Attribute(), c_uint64()
+    failed = _as_address(_attribute(ctypes.byref(die), attribute, ctypes.byref(found)), ctypes.byref(address))
+    return None if failed else address.value
 
 
 def number_of(die: Die, attribute: int) -> int | None:
