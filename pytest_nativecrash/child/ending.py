@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..ipc.death import Death
 from ..ipc.invocation import Invocation
-from ..ipc.journal import read_events
+from ..ipc.journal import Began, read_events
 from ..ipc.shared_state import SharedState
 from ..ipc.status import Stage
 from ..system import CAN_HOLD
@@ -21,7 +21,7 @@ def death_of(
     only_test: str | None = None,
     journal_start: int = 0,
 ) -> Death | None:
-    """None when it ended as it should. `journal_start` is where its own events begin."""
+    """Return None if the child ended as it should. `journal_start` is where its own events begin."""
     progress = shared.progress
     as_announced = progress.has_finished and returncode == progress.exit_status and not shared.observed
     if as_announced or progress.stage == Stage.REPLACED:
@@ -30,13 +30,16 @@ def death_of(
         _end_dependants(pid, shared)
         return None
     from ..outcome.conclude import conclude
+    from ..outcome.history import as_journaled
 
     events, end = read_events(shared, journal_start)
     shared.journal.cut(end)  # A torn event would hide those that are added later.
+    if progress.stage == Stage.REENACTING and events and isinstance(events[-1], Began):
+        progress.stage = Stage.WORKING  # It had gone on to the next test, and not yet said so in its status.
     death = conclude(shared, returncode, events, invocation, only_test)
     if death:
         _end_dependants(pid, shared)
-    return death
+    return as_journaled(death, events) if death and not progress.write_error else death
 
 
 def _end_dependants(pid: int, shared: SharedState) -> None:

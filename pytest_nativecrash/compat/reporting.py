@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import sys
 from typing import Any
 
 import pytest
@@ -55,8 +56,16 @@ def write_line(config: pytest.Config, line: str) -> None:
         reporter.write_line(line, yellow=True)
 
 
+def backdate_session_timeout(config: pytest.Config, started: float) -> None:
+    """Make pytest-timeout's `--session-timeout` count from the start of the run, and not from this process's."""
+    module: Any = sys.modules.get("pytest_timeout")
+    if hasattr(module, "SESSION_EXPIRE_KEY") and config.stash.get(module.SESSION_EXPIRE_KEY, 0):
+        config.stash[module.SESSION_EXPIRE_KEY] = started + config.stash[module.SESSION_TIMEOUT_KEY]
+
+
 def backdate_session(config: pytest.Config, started: float) -> None:
     """Makes the duration in each report of the run cover the children before this one."""
+    backdate_session_timeout(config, started)
     for plugin in config.pluginmanager.get_plugins():
         for kind in type(plugin).__mro__:
             for name in _START_TIMES.get((kind.__module__, kind.__name__), ()):

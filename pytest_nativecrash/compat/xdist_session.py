@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import queue
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import pytest
@@ -36,6 +37,9 @@ class XdistSession:
         self._session._max_worker_restart = most
 
     def requeue(self, nodeid: str) -> None:
+        # xdist has put the dead worker's other tests last. A scheduler of the user's may have an order of its own.
+        if type(self.scheduler).__name__ in ("LoadScheduling", "WorkStealingScheduling"):
+            self.scheduler.pending.sort()
         # The scope schedulers have done it by themselves, and have no way to be asked to.
         with ignoring(NotImplementedError):
             self.scheduler.mark_test_pending(nodeid)
@@ -76,6 +80,46 @@ class XdistSession:
                 name, arguments = self._session.queue.get_nowait()
                 if name == "testreport":
                     self._session.worker_testreport(**arguments)
+
+
+class HeldTeardowns:
+    """Keeps a worker's passing teardown report back until the test's whole protocol is over.
+
+    A crash in the hooks that follow the report can then take its place, and the test is listed once.
+    """
+
+    def __init__(self, config: pytest.Config, on_complete: Callable[[Any], None]) -> None:
+        """`on_complete` gets the node each time that xdist learns that one has finished a test."""
+        session = config.pluginmanager.get_plugin("dsession")
+        self._held: dict[Any, list[Callable[[], None]]] = {}
+        self._on_complete = on_complete
+        for event in ("logstart", "testreport", "logfinish", "runtest_protocol_complete"):
+            name = f"worker_{event}"
+            setattr(session, name, partial(self._hear, event, getattr(session, name)))
+
+    def release(self, node: Any) -> None:
+        for handle in self._held.pop(node, ()):
+            handle()
+
+    def release_all(self) -> None:
+        for node in list(self._held):
+            self.release(node)
+
+    def drop(self, node: Any) -> None:
+        self._held.pop(node, None)
+
+    def _hear(self, event: str, handler: Callable[..., None], node: Any, **arguments: Any) -> None:
+        handle, report = partial(handler, node, **arguments), arguments.get("rep")
+        if event == "logfinish" and node in self._held:
+            self._held[node].append(handle)
+            return
+        self.release(node)
+        if report and report.when == "teardown" and report.passed and not hasattr(report, "native_crashes"):
+            self._held[node] = [handle]
+            return
+        handle()
+        if event == "runtest_protocol_complete":
+            self._on_complete(node)
 
 
 def process_of(node: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import xml.etree.ElementTree as ET
 
 import pytest
 
@@ -17,7 +16,7 @@ from ..ipc.journal import Logged, read_events
 from ..ipc.shared_state import SharedState
 from ..model import Crash
 from ..outcome.history import History
-from ..outcome.publish import publish
+from ..outcome.results import publish_each
 from ..outcome.stand_ins import NOT_RUN, STAND_IN, ended_early, name_of_moment
 from ..report import junit, text
 from ..report.headline import headline
@@ -58,18 +57,19 @@ def report_what_is_left(
         errors.append((NOT_RUN, problem, problem))
 
     crashes = [*logged, *(crash for each in unlogged for crash in each.crashes)]
-    try:
-        for line in publish(config, crashes, crashes if fails else [], add=reported):
-            _write_line(line)
-        if fails and (xml := junit_path(config)):
+    lines, problems = publish_each(config, crashes, crashes if fails else [], add=reported)
+    if fails and (xml := junit_path(config)):
+        try:
             if not reported:
                 write_junit(config, xml, (unpack_report(config, report) for report in reports))
             for nodeid, message, body in errors:
                 classname, _, name = nodeid.partition("::")
                 junit.add_error(xml, classname, name, message, body)
-    except (OSError, ValueError, ET.ParseError) as error:
-        _write_line(f"pytest-nativecrash: could not add this crash to the report files: {error}")
-        fails = True
+        except Exception as error:
+            problems.append(f"pytest-nativecrash: could not write the JUnit report: {error}")
+    for line in (*lines, *problems):
+        _write_line(line)
+    fails = fails or bool(problems)
     if cancellation.signal:
         return pytest.ExitCode.INTERRUPTED
     return int(shared.progress.exit_status or (pytest.ExitCode.TESTS_FAILED if fails else 0))

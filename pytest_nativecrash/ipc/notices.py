@@ -13,6 +13,7 @@ class Notices:
 
     def __init__(self, run_folder: str, name: str) -> None:
         self._folder = os.path.join(run_folder, name)
+        self._added = 0
 
     def post(self, key: str, record: object) -> None:
         os.replace(self._draft(record), self._path(key))
@@ -35,8 +36,30 @@ class Notices:
         names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
         return [self._load(os.path.join(self._folder, name)) for name in names if not name.startswith("draft")]
 
-    def remove(self, key: str) -> None:
-        os.remove(self._path(key))
+    def add(self, key: str, record: object) -> str:
+        """Queue a record behind any others under that key, for `take`. Only one process may add. Returns its path."""
+        os.makedirs(self._path(key), exist_ok=True)
+        self._added += 1
+        path = os.path.join(self._path(key), f"{self._added:09}")
+        os.replace(self._draft(record), path)
+        return path
+
+    def take(self, key: str) -> Any:
+        """Remove and return the first record that was added under that key. No two processes get the same one."""
+        folder = self._path(key)
+        for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+            record = self._load(os.path.join(folder, name))
+            if self.withdraw(os.path.join(folder, name)):
+                return record
+        return None
+
+    def withdraw(self, path: str) -> bool:
+        """Remove a record that `add` has queued. False if it has been taken."""
+        try:
+            os.remove(path)
+        except FileNotFoundError:
+            return False
+        return True
 
     def _draft(self, record: object) -> str:
         os.makedirs(self._folder, exist_ok=True)

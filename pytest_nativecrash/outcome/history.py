@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from ..compat.serialize import field_of, phase_of
+from ..compat.serialize import field_of, has_passed, phase_of
 from ..ipc import journal
 from ..ipc.child_spec import Parameters
 from ..ipc.death import Death
@@ -78,6 +79,34 @@ class History:
             self.collection_deaths[death.crash.nodeid] = death
         else:
             self.other_deaths.append(death)
+
+
+def as_journaled(death: Death, events: Sequence[Event]) -> Death:
+    """Correct a death by the dead process's events, so that no report of its test is made twice or left out.
+
+    A process writes an event first and its status afterwards, and it can die between the two.
+    """
+    starts = [index for index, event in enumerate(events) if isinstance(event, journal.Began | journal.Resumed)]
+    if not starts or not isinstance(began := events[starts[-1]], journal.Began):
+        return death
+    logged = [event.report for event in events[starts[-1] :] if isinstance(event, journal.Logged)]
+    reports = {phase_of(report): report for report in logged if phase_of(report)}
+    if not reports and (death.logged or death.crash.phase is None):  # The status is still that of the test before.
+        crash = replace(death.crash, nodeid=began.nodeid, phase="setup")
+        return death._replace(crash=crash, attempt=1, logged=frozenset(), made=())
+    if not death.in_test:
+        return death
+    phases = set(death.logged)
+    if death.attempt == 1:
+        phases.update(map(str, reports))
+    elif "setup" in phases:  # Until then, the journal's last report may be of the attempt before.
+        phases.add(next(filter(None, map(phase_of, reversed(logged)))))
+    phase = death.crash.phase
+    if phases - {"setup"}:
+        phase = "teardown"
+    elif phases and phase == "setup":
+        phase = "call" if has_passed(reports["setup"]) else "teardown"
+    return death._replace(crash=replace(death.crash, phase=phase), logged=frozenset(phases))
 
 
 def take_back_teardown(events: list[Event], death: Death) -> Death:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -36,19 +37,23 @@ class Results:
             self._reports.append(report)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self) -> None:
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
         config = self._config
         if not self.publishes or hasattr(config, "workerinput"):
             return
         if not (self._reports or self.warned or config.stash[SETTINGS].json_path):
             return
+        from ..compat.reporting import write_line
         from ..model import Crash
-        from .publish import publish
 
         self._gathered = [(report, [*map(Crash.from_json, report.native_crashes)]) for report in self._reports]
         crashes = [crash for _, of_report in self._gathered for crash in of_report] + self.warned
         failing = [crash for report, of_report in self._gathered if report.failed for crash in of_report]
-        self._commands = publish(config, crashes, failing)
+        self._commands, problems = publish_each(config, crashes, failing)
+        for problem in problems:
+            write_line(config, problem)
+        if problems and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
         for crash in crashes:
             try:
                 config.hook.pytest_nativecrash_crash(crash=crash, config=config)
@@ -69,6 +74,31 @@ class Results:
         for error in sorted(self._hook_errors):
             terminalreporter.write_line(error, yellow=True)
         return result
+
+
+def publish_each(
+    config: pytest.Config, crashes: Sequence[Crash], failing: Sequence[Crash], add: bool = False
+) -> tuple[list[str], list[str]]:
+    """Write the JSON report and tell GitHub, each even if the other fails.
+
+    With `add`, the crashes join a report that has been written. Returns the lines to print, and what went wrong.
+    """
+    from ..report import document, github
+    from ..system.stdlib import os
+
+    lines, problems = [], []
+    if name := config.stash[SETTINGS].json_path:
+        try:
+            written = document.loads(Path(name).read_text("utf-8")) if add else []
+            document.write(Path(name), [*written, *crashes])
+        except Exception as error:
+            problems.append(f"pytest-nativecrash: could not write the JSON report: {error}")
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        try:
+            lines = github.publish(failing, str(config.rootpath))
+        except Exception as error:
+            problems.append(f"pytest-nativecrash: could not write GitHub's annotations: {error}")
+    return lines, problems
 
 
 def results_of(config: pytest.Config) -> Results:

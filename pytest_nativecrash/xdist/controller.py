@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Generator
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..compat.adapters import adapters_of
 from ..compat.hooks import hook_without, outermost
 from ..compat.reporting import write_line
 from ..compat.serialize import is_subtest
-from ..compat.xdist_session import XdistSession, has_said_goodbye, process_of
+from ..compat.xdist_session import HeldTeardowns, XdistSession, has_said_goodbye, process_of
 from ..ipc.cancel import sigterm_interrupts
 from ..ipc.death import Death
 from ..ipc.journal import Began, Planned
@@ -21,6 +22,7 @@ from ..ipc.status import Stage
 from ..model import Crash
 from ..outcome.stand_ins import log_reports, report_stray_death, stand_in_reports
 from ..system.debug_log import ignoring
+from ..system.stdlib import time
 from .local_worker import LocalWorker
 from .notices import COLLECTION_LANE, KEY, Notice, key_of, notices_in, predecessors_in
 
@@ -34,17 +36,22 @@ class Controller:
     def __init__(self, config: pytest.Config, recorder: Recorder, run_folder: str) -> None:
         self._config, self._recorder, self._folder = config, recorder, run_folder
         self._xdist = XdistSession(config, self._handle_crashitem)
+        self._teardowns = HeldTeardowns(config, self._note_complete)
+        self._started = time.time()
         self._notices = notices_in(run_folder)
+        #: Where the notice of each posted death is, by the dead worker's id.
+        self._notice_paths: dict[str, str] = {}
         self._nodes: dict[str, Any] = {}
         #: The local workers that have not died.
         self._workers: dict[Any, LocalWorker] = {}
         #: Deaths that a worker is yet to report, by the dead worker's id.
         self._posted: dict[str, Death] = {}
-        self._stray_signatures: set[str] = set()
         self._addresses: dict[Any, Address] = {}
+        self._strays: set[tuple[str, str | None]] = set()
         self._requeue: set[Any] = set()
-        self._with_outcome: set[str] = set()
-        self._collected = self._deaths = self._fruitless_deaths = 0
+        #: How often each id was collected, less how often it has had an outcome.
+        self._left: Counter[str] = Counter()
+        self._deaths = self._fruitless_deaths = 0
         if config.option.maxworkerrestart is None:
             self._xdist.limit_restarts(None)
 
@@ -60,6 +67,7 @@ class Controller:
                 "folder": self._folder,
                 "contact": contact and tuple(contact),
                 "lane": self._lane(node),
+                "run_started": self._started if self._deaths else None,
             }
 
     @pytest.hookimpl(optionalhook=True)
@@ -71,8 +79,8 @@ class Controller:
     def pytest_xdist_node_collection_finished(self, node: Any, ids: list[str]) -> None:
         if self._config.option.dist == "each":
             self._xdist.give_own_share(node)
-        if not self._collected:
-            self._collected = len(ids)
+        if not self._left:
+            self._left.update(ids)
             self._recorder.note(Planned(list(ids), {}))
 
     @outermost
@@ -80,8 +88,9 @@ class Controller:
         node = getattr(report, "node", None)
         if node in self._workers and not is_subtest(report):
             self._workers[node].hear(report)
-        if node and (report.when == "call" or not report.passed) and report.nodeid not in self._with_outcome:
-            self._with_outcome.add(report.nodeid)
+        is_outcome = (report.when == "call" or not report.passed) and str(report.outcome) != "rerun"
+        if node and is_outcome and not is_subtest(report) and self._left[report.nodeid] > 0:
+            self._left[report.nodeid] -= 1
             self._recorder.note(Began(report.nodeid, runs_here=False))
         if worker_id := report.__dict__.pop("native_crash_worker", None):
             # JUnit XML keeps a testcase for each pair of test and node, and the dead node has opened this one.
@@ -93,16 +102,18 @@ class Controller:
     @pytest.hookimpl(optionalhook=True, trylast=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if not error or has_said_goodbye(node):
+            self._teardowns.release(node)
             return
         self._deaths += 1
-        worker = self._workers.pop(node, None)
+        worker = self._workers.get(node)
         for adapter in adapters_of(self._config):
             adapter.after_worker_died(node, is_local=worker is not None)
         if worker:
             self._requeue.add(node)
             self._see_out(node, worker)
-            worker.shared.close()
+            self._workers.pop(node).shared.close()
         else:
+            self._teardowns.release(node)
             self._report_unwatched(node)
         if self._config.option.dist == "each":
             self._xdist.keep_whole_share(node, with_running_test=node in self._requeue)
@@ -123,24 +134,41 @@ class Controller:
         return str(id(node.gateway.spec)) if self._config.option.dist == "each" else ""
 
     def _see_out(self, node: Any, worker: LocalWorker) -> None:
-        death, finished, worker_id = worker.death(), worker.finished_test, node.gateway.id
-        if finished:  # xdist may not know yet, and hand it out again.
-            self._notices.post(key_of(self._lane(node), finished), Notice(None, worker_id))
+        death, worker_id = self._death_of(node, worker), node.gateway.id
+        is_reenacting = worker.shared.progress.stage == Stage.REENACTING
+        finished = None if worker.is_test_complete else worker.finished_test
+        if death and death.in_test and is_reenacting and not worker.is_after_test(death):
+            finished = death.crash.nodeid  # It has run already, and the controller reports what is still owed.
+        if finished:  # xdist will hand it out again.
+            self._notices.add(key_of(self._lane(node), finished), Notice(None, worker_id))
         if death is None:
             if worker.shared.progress.stage != Stage.RETIRED:
                 self._report_unwatched(node)
-        elif death.in_test and death.crash.nodeid == finished:
+        elif death.in_test and worker.is_after_test(death):
             self._fruitless_deaths = 0
             self._report_stray(death)
-        elif death.in_test and worker.shared.progress.stage == Stage.WORKING:
+        elif death.in_test and not is_reenacting:
             self._fruitless_deaths = 0
             self._posted[worker_id] = death
-            self._notices.post(key_of(self._lane(node), death.crash.nodeid), Notice(death, worker_id))
+            key = key_of(self._lane(node), death.crash.nodeid)
+            self._notice_paths[worker_id] = self._notices.add(key, Notice(death, worker_id))
         elif death.crash.phase == "collect" and death.crash.nodeid:
             self._notices.claim(key_of(COLLECTION_LANE, death.crash.nodeid), Notice(death, worker_id))
         else:
             self._report_stray(death)
             self._count_fruitless_death()
+
+    def _death_of(self, node: Any, worker: LocalWorker) -> Death | None:
+        """Wait for the worker to end. A crash in a test takes the place of the teardown report that is held."""
+        death = worker.death()
+        if death and death.in_test and worker.shared.progress.stage != Stage.REENACTING:
+            self._teardowns.drop(node)
+        self._teardowns.release(node)
+        return worker.as_heard(death) if death and death.in_test else death
+
+    def _note_complete(self, node: Any) -> None:
+        if node in self._workers:
+            self._workers[node].is_test_complete = True
 
     def _handle_crashitem(self, nodeid: str, node: Any) -> None:
         if node in self._addresses:
@@ -160,7 +188,7 @@ class Controller:
         if reports[0].failed:
             return False
         del self._posted[node.gateway.id]
-        self._notices.remove(key_of(self._lane(node), death.crash.nodeid))
+        self._notices.withdraw(self._notice_paths[node.gateway.id])
         log_reports(self._config, reports)
         return True
 
@@ -174,9 +202,10 @@ class Controller:
             self._count_fruitless_death()
 
     def _report_stray(self, death: Death) -> None:
-        # Every worker may die in the same way.
-        if death.crash.signature not in self._stray_signatures:
-            self._stray_signatures.add(death.crash.signature)
+        # Every worker may die in the same way at start-up or shutdown. A death after a test is that test's own.
+        identity = death.crash.signature, death.crash.nodeid if death.in_test else None
+        if identity not in self._strays:
+            self._strays.add(identity)
             report_stray_death(self._config, death)
 
     def _count_fruitless_death(self) -> None:
@@ -195,15 +224,16 @@ class Controller:
                 node.gateway.exit()
         self._xdist.log_queued_reports()
         for node, worker in self._workers.items():
-            death = worker.death()
-            if death and death.in_test and death.crash.nodeid != worker.finished_test:
+            death = self._death_of(node, worker)
+            if death and death.in_test and not worker.is_after_test(death):
                 self._posted[node.gateway.id] = death
             elif death:
                 self._report_stray(death)
+        self._teardowns.release_all()
         # No worker got to these, because the run was stopping.
         for worker_id, death in list(self._posted.items()):
             log_reports(self._config, self._reports_for(self._nodes[worker_id], death))
-        left = self._collected - len(self._with_outcome)
+        left = self._left.total()
         if self._deaths and left > 0:
             write_line(self._config, f"pytest-nativecrash: tests not run: {left}")
 

@@ -28,10 +28,13 @@ class LocalWorker:
         self.shared = new_shared_state(run_folder)
         #: The reports that have come of its latest attempt at a test.
         self._heard: list[pytest.TestReport] = []
+        #: xdist knows that the test of those reports is over, and will not hand it out again.
+        self.is_test_complete = False
 
     def hear(self, report: pytest.TestReport) -> None:
-        if report.when == "setup":
+        if report.when == "setup" or self.is_test_complete:
             self._heard.clear()
+        self.is_test_complete = False
         self._heard.append(report)
 
     @property
@@ -39,6 +42,10 @@ class LocalWorker:
         heard = self._heard
         is_over = heard and heard[-1].when == "teardown" and all(str(one.outcome) != "rerun" for one in heard)
         return heard[-1].nodeid if is_over else None
+
+    def is_after_test(self, death: Death) -> bool:
+        """Tell whether it died when all of that test was reported. The next test may have the same id."""
+        return death.crash.nodeid == self.finished_test and "teardown" in death.logged
 
     def await_last_report(self) -> None:
         deadline = time.monotonic() + _EXIT_SECONDS
@@ -54,8 +61,7 @@ class LocalWorker:
         if has_ended_itself(self.shared, self._process.returncode):
             message = f"still running after {self.shared.progress.limit:g} s"
             self.shared.observed.post(observe(self.shared, Evidence(kind="timeout", message=message)))
-        death = death_of(self.shared, self._process.pid, self._process.returncode, invocation_of(self._config))
-        return self._as_heard(death) if death and death.in_test else death
+        return death_of(self.shared, self._process.pid, self._process.returncode, invocation_of(self._config))
 
     def _had_to_be_killed(self) -> bool:
         """One that the watcher has stopped is being read, and gets its time."""
@@ -69,9 +75,11 @@ class LocalWorker:
             time.sleep(0.005)
         return False
 
-    def _as_heard(self, death: Death) -> Death:
-        """A worker notes a report as logged before it sends it."""
-        unsent = death.logged - {report.when for report in self._heard if report.nodeid == death.crash.nodeid}
+    def as_heard(self, death: Death) -> Death:
+        """Count only the reports that have arrived: a worker notes a report as logged before it sends it."""
+        is_earlier = self.is_test_complete and "teardown" not in death.logged
+        heard = {report.when for report in self._heard if report.nodeid == death.crash.nodeid and not is_earlier}
+        unsent = death.logged - heard
         if not unsent:
             return death
         events, _ = read_events(self.shared)

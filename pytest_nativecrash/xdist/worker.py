@@ -10,6 +10,7 @@ import pytest
 from ..child.recorder import recorder_of
 from ..compat.hooks import outermost
 from ..compat.listeners import echo_listeners
+from ..compat.reporting import backdate_session_timeout
 from ..ipc.child_spec import ChildSpec, Contact
 from ..ipc.death import Death
 from ..ipc.journal import Succeeded, read_events
@@ -33,19 +34,22 @@ class WorkerPast:
     def __init__(self, workerinput: dict[str, Any]) -> None:
         self._notices = notices_in(workerinput[KEY]["folder"])
         self._lane = workerinput[KEY]["lane"]
+        self._run_started: float | None = workerinput[KEY]["run_started"]
         self._notice: Notice | None = None
         self._predecessors = predecessors_in(workerinput[KEY]["folder"])
         self._succeeded: set[Address] = set()
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        if self._run_started:
+            backdate_session_timeout(session.config, self._run_started)
 
     def is_done(self, item: pytest.Item) -> bool:
         key = key_of(self._lane, item.nodeid)
         if predecessor := self._predecessors.read(key):
             self._succeed(predecessor, item.session)
-        self._notice = self._notices.read(key)
-        if self._notice is None:
-            return False
-        self._notices.remove(key)
-        return self._notice.death is None
+        notice: Notice | None = self._notices.take(key)
+        self._notice = notice if notice and notice.death else None
+        return notice is not None and notice.death is None
 
     def _succeed(self, predecessor: Address, session: pytest.Session) -> None:
         """Let this worker's plugins remember a dead worker's tests, as they would if it had lived on here."""

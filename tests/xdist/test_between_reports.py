@@ -46,5 +46,5 @@ def test_controller_counts_the_tests_that_did_not_run(project):
 def test_worker_dies_as_it_reports(project, hook, condition, order, dist):
     project.write(crashing_once(hook, f"IN_WORKER and {condition}", order), "conftest.py")
     run = project.write(FOUR).run(GUARD, *XDIST[:2], "-n1", f"--dist={dist}")
-    assert sorted(name for name in run.outcomes if name != "session") == NAMES
+    assert sorted(run.outcomes) == NAMES
     assert (run.totals, len(run.crashes)) == ({"passed": 4, "error": 1}, 1)
