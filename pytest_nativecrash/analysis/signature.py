@@ -32,7 +32,7 @@ _TEMPLATE_ARGUMENT = re.compile(r"(?<=\w)<([^<>,]*)(?:, …)?>")
 _CLASS_NAME = re.compile(r"(?!(?:bool|char|short|int|long|unsigned|float|double|void|true|false)$)[A-Za-z_]\w*")
 _LAMBDA_CALL = re.compile(r"(?<=\{lambda\})::(?:operator\(\)(?:<[^<>]*>)?|_FUN|__invoke)")
 # A lambda as it stands in a symbol, after the function that it is written in.
-_LAMBDA = re.compile(r"(\w[\w:]{0,200})(?:\([^()]{0,500}\))?(?: const)?::(?:\{lambda\(.{0,500}?\)#|'lambda|\$_)(\d*)")
+_LAMBDA = re.compile(r"(\w[\w:]{0,200})(?:\([^()]{0,500}\))?(?: const)?::(\{lambda\(.{0,500}?\)#|'lambda|\$_)(\d*)")
 _SAYS_NOTHING = re.compile(
     r"(?:\(anonymous namespace\)::)?_*"
     r"(?:operator\W+|\{lambda\}|call|callback|invoke|run|main|init|helper|worker|impl)_*"
@@ -80,7 +80,9 @@ def _native_name(frame: Frame) -> str:
     if not frame.function:
         return frame_label(frame).replace("+0x", "+")
     if match := _lambda_in(frame):
-        return f"{match[1]}::{{lambda{'#' if match[2] else ''}{match[2]}}}"
+        # The second lambda is `#2` for GNU's demangler, `'lambda0'` for LLVM's, and `$_1` in clang's symbols.
+        number = int(match[3][:9]) + {"'lambda": 2, "$_": 1}.get(match[2], 0) if match[3] else 1
+        return f"{match[1]}::{{lambda#{number}}}"
     name = _LAMBDA_CALL.sub("", short_name(_CLONE.sub("", frame.function)))
     name = _TEMPLATE_ARGUMENT.sub(lambda group: f"<{group[1]}>" if _CLASS_NAME.fullmatch(group[1]) else "", name)
     if name.endswith(("{lambda}", "{{closure}}")) and frame.file and frame.line:

@@ -26,6 +26,7 @@ def signature(*frames):
         (at("operator()", "/w/_net.cpython-311-x86_64-linux-gnu.so"), "operator() (_net)"),
         (at(HOST), "net::poll::{lambda#2}"),
         (at("net::poll(int)::{lambda()#2}::operator()() const"), "net::poll::{lambda#2}"),
+        (at("net::poll(int)::'lambda0'()::operator()() const"), "net::poll::{lambda#2}"),
         (at(GLUE), "test_it.py:test_it"),
         (at("os_abort", "/lib/libpython3.11.so.1.0"), "test_it.py:test_it"),
         (at(None, "/usr/bin/python3.11"), "test_it.py:test_it"),

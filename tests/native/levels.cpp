@@ -29,6 +29,10 @@ void lambdas(int which) {
     auto second = [] { *nowhere = 2; };
     (which ? std::thread(second) : std::thread(first)).join();
 }
+int inside_a_lambda() {
+    int (*volatile callback)() = [] { return mesh::Face().area(nowhere) * 3; };
+    return callback() + 1;
+}
 int two_lines(int which) {
     if (which) return nowhere[1] + 1;  // the first line
     nowhere[2] = 7;                    // the second line

@@ -10,6 +10,7 @@ SUITE = """
     def test_tail_call(): lib.tail_call()
     def test_other_caller(): lib.other_caller()
     def test_into_libc(): lib.tail_calls_into_libc()
+    def test_inside_a_lambda(): lib.inside_a_lambda()
     def test_static(): lib.static_function()
     def test_method(): lib.hidden_method()
     def test_template(): lib.hidden_template()
@@ -38,6 +39,7 @@ def test_signatures_are_the_same_at_each_level(run):
         "test_into_libc": "mesh::width",
         "test_static": "mesh::edge",
         "test_method": "mesh::(anonymous namespace)::Face::area",
+        "test_inside_a_lambda": "mesh::(anonymous namespace)::Face::area",
         "test_template": "mesh::(anonymous namespace)::weigh",
         "test_first_lambda": f"lambdas::{{lambda}} ({line('auto first')})",
         "test_second_lambda": f"lambdas::{{lambda}} ({line('auto second')})",

@@ -6,7 +6,7 @@ import ctypes
 import os
 from collections.abc import Iterator
 from ctypes import byref
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...demangle import demangle
 from ...model import Frame
@@ -79,15 +79,12 @@ class DebugInfo:
 
 
 def _calls_in(scope: Die, bias: int) -> Iterator[Call]:
-    child = Die()
-    status = libdw.first_child(byref(scope), byref(child))
-    while status == 0:
+    for child in _children(scope):
         tag = libdw.tag_of(byref(child))
         if tag in (_BLOCK, _INLINED_CALL):
             yield from _calls_in(child, bias)
         elif tag in _CALL_SITES and (call := _call(child, bias)):
             yield call
-        status = libdw.next_sibling(byref(child), byref(child))
 
 
 def _call(site: Die, bias: int) -> Call | None:
@@ -112,9 +109,37 @@ def _scopes(unit: Die, address: int) -> Iterator[Die]:
         if libdw.scopes_at(byref(unit), address, byref(lexical)) > 0:
             count = libdw.scopes_around(lexical, byref(physical))
             yield from (physical[index] for index in range(count))
+        else:
+            yield from reversed(_nested_scopes(unit, address))
     finally:
         libdw.free(lexical)
         libdw.free(physical)
+
+
+def _nested_scopes(unit: Die, address: int) -> list[Die]:
+    """Return the scopes around an address, outermost first, in a function that is described inside another.
+
+    GCC does so with lambdas, and libdw does not look for them there.
+    """
+    scopes: list[Die] = []
+
+    def on_function(function: Any, _: int) -> int:
+        if libdw.covers(function, address) > 0:
+            scopes.append(Die.from_buffer_copy(function.contents))
+        return len(scopes)  # Any but 0 ends the search.
+
+    libdw.each_function(byref(unit), libdw.OnFunction(on_function), None, 0)
+    while scopes and (inner := next((c for c in _children(scopes[-1]) if libdw.covers(byref(c), address) > 0), None)):
+        scopes.append(inner)
+    return scopes
+
+
+def _children(scope: Die) -> Iterator[Die]:
+    child = Die()
+    status = libdw.first_child(byref(scope), byref(child))
+    while status == 0:
+        yield Die.from_buffer_copy(child)
+        status = libdw.next_sibling(byref(child), byref(child))
 
 
 def _name(function: Die, depth: int = 0) -> str | None:

@@ -7,7 +7,19 @@ from __future__ import annotations
 
 import ctypes
 import os
-from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    c_bool,
+    c_char_p,
+    c_int,
+    c_size_t,
+    c_ssize_t,
+    c_uint,
+    c_uint64,
+    c_void_p,
+)
 from typing import Any
 
 from pystack import _pystack
@@ -31,6 +43,7 @@ class _Finders(Structure):
 
 
 OnFrame = CFUNCTYPE(c_int, c_void_p, c_void_p)
+OnFunction = CFUNCTYPE(c_int, POINTER(Die), c_void_p)
 NextThread = CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p)
 ReadWord = CFUNCTYPE(c_bool, c_void_p, c_uint64, POINTER(c_uint64), c_void_p)
 SetRegisters = CFUNCTYPE(c_bool, c_void_p, c_void_p)
@@ -80,6 +93,8 @@ first_child = _bind("dwarf_child", c_int, c_void_p, c_void_p)
 next_sibling = _bind("dwarf_siblingof", c_int, c_void_p, c_void_p)
 has_attribute = _bind("dwarf_hasattr", c_int, c_void_p, c_uint)
 entry_address = _bind("dwarf_entrypc", c_int, c_void_p, c_void_p)
+each_function = _bind("dwarf_getfuncs", c_ssize_t, c_void_p, OnFunction, c_void_p, c_ssize_t)
+covers = _bind("dwarf_haspc", c_int, c_void_p, c_uint64)
 tag_of = _bind("dwarf_tag", c_int, c_void_p)
 _attribute = _bind("dwarf_attr_integrate", c_void_p, c_void_p, c_uint, c_void_p)
 _as_text = _bind("dwarf_formstring", c_char_p, c_void_p)
