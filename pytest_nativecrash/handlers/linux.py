@@ -25,9 +25,11 @@ _CLOSE_RANGE = 436  # the system call
 _SA_ONSTACK = 0x08000000
 _DEFAULT, _IGNORE = 0, 1
 
-# Not `pause`: a parked thread that the watcher cannot recognise must go on dying.
-_PARK = ctypes.cast(libc.sleep, ctypes.c_void_p).value
-# Any handler that ran in a parked thread would end its sleep, and a trap would then be forgotten. So all signals are
+# After a fault, a thread that no watcher has come for wakes up and goes on dying. A trap does not come again when its
+# handler returns, so that thread stays parked however long the watcher is busy.
+_SLEEP, _PAUSE = (ctypes.cast(function, ctypes.c_void_p).value for function in (libc.sleep, libc.pause))
+_UNCLAIMED = (_DEFAULT, _SLEEP, _PAUSE)
+# Any handler that ran in a parked thread would end its wait, and a trap would then be forgotten. So all signals are
 # blocked there, but for the fatal ones, the C library's own (32 to 34) and those that the watcher needs.
 _OPEN_WHILE_PARKED = {*PARKED_SIGNALS, 32, 33, 34, EXIT_SIGNAL, PARK_MARKER + 1}
 _PARK_MASK = sum(1 << number - 1 for number in range(1, 65) if number not in _OPEN_WHILE_PARKED)
@@ -68,15 +70,16 @@ class Hold(Handlers):
         """Puts faulthandler over parking, except on signals that a runtime such as the JVM has taken."""
         before = {number: _action_of(number) for number in FAULTS}
         faulthandler.disable()
-        park = _Action(_PARK, (_PARK_MASK,), _SA_ONSTACK) if self._shared and not self._dump_file else _Action()
+        parks = self._shared and not self._dump_file
         for number in PARKED_SIGNALS:
-            if _action_of(number).handler in (_DEFAULT, _PARK):
-                _set_action(number, park)
+            if _action_of(number).handler in _UNCLAIMED:
+                park = _Action(_SLEEP if number in FAULTS else _PAUSE, (_PARK_MASK,), _SA_ONSTACK)
+                _set_action(number, park if parks else _Action())
         if self._dump_file:
             dump_at(LAST_SIGNALS, self._dump_file.number)
         faulthandler.enable(self._socket.number)
         for number, action in before.items():
-            if action.handler not in (_DEFAULT, _PARK, _action_of(number).handler):
+            if action.handler not in (*_UNCLAIMED, _action_of(number).handler):
                 _set_action(number, action)
         if _action_of(EXIT_SIGNAL).handler == _DEFAULT:
             # A normal shutdown unregisters faulthandler before `exit()` raises the signal.

@@ -34,6 +34,7 @@ _FOLLOWING_POLL = 0.001
 _GROUP_SECONDS = 0.5
 # A process with much memory takes seconds to die, so a kill is compared with the count of a while ago.
 _OOM_TICKS = 20
+_SWEEP_SECONDS = 5
 _LOST_THREAD_SECONDS = 4
 _LOST_THREAD = "every thread of this forked process waits for another, with no timeout"
 
@@ -52,6 +53,7 @@ class LinuxEvents:
         self._unexamined: collections.deque[int] = collections.deque()
         self._oom_kills = collections.deque([procfs.oom_kills()], maxlen=_OOM_TICKS)
         self._responder: CrashResponder | None = None
+        self._swept_at = time.monotonic()
 
     @property
     def responder(self) -> CrashResponder:
@@ -93,6 +95,19 @@ class LinuxEvents:
                 procfs.send(pid, signal.SIGKILL)
         for watched in list(self._watched.values()):
             self._look_at(watched)
+        if time.monotonic() > self._swept_at + _SWEEP_SECONDS:
+            self._swept_at = time.monotonic()
+            self._end_parked_forks()
+
+    def _end_parked_forks(self) -> None:
+        """A process that native code has forked inherits the parking, and sends no word when it stops at a trap."""
+        for watched in self._watched.values():
+            progress = watched.shared.progress
+            # The search reads all of /proc, so it is made only for a test that may be waiting for such a process.
+            if not progress.delegated and time.monotonic() > progress.test_began + _SWEEP_SECONDS:
+                for pid in procfs.dependants(watched.pid, watched.shared.folder, spared=self._watched):
+                    if procfs.is_bare_fork(pid) and procfs.parked_thread(pid):
+                        procfs.send(pid, signal.SIGKILL)
 
     def end_stuck(self, watched: Watched, known: Evidence) -> None:
         procfs.send(watched.pid, signal.SIGSTOP)

@@ -160,3 +160,26 @@ def test_trap_is_not_swallowed_while_a_timer_fires(project):
             signal.setitimer(signal.ITIMER_REAL, 0)
     """).run(GUARD)
     assert (run.crash().signal, run.crash().python_location.line) == ("SIGTRAP", 5)
+
+
+def test_trap_waits_for_a_watcher_that_is_busy(project):
+    run = project.write("""
+        import os, signal, subprocess
+        def test_it():
+            os.kill(os.getppid(), signal.SIGSTOP)
+            subprocess.Popen(["sh", "-c", f"sleep 6; kill -CONT {os.getppid()}"])
+            signal.raise_signal(signal.SIGTRAP)
+    """).run(GUARD)
+    assert (run.crash().signal, run.crash().python_location.line) == ("SIGTRAP", 5)
+
+
+def test_trap_ends_a_process_that_native_code_has_forked(project):
+    run = project.write("""
+        import ctypes, os, signal
+        def test_it():
+            if not ctypes.PyDLL(None).fork():
+                signal.raise_signal(signal.SIGTRAP)
+                os._exit(0)
+            assert os.WIFSIGNALED(os.wait()[1])
+    """).run(GUARD)
+    assert run.outcomes == {"test_it": "passed"}
