@@ -29,6 +29,8 @@ class Observation(NamedTuple):
     printed: bytes | None = None
     #: Only a shell's exit status names the signal, so it counts only if a printed trace agrees.
     is_hearsay: bool = False
+    #: The secrets in the process's own environment, which the record must not show.
+    secrets: frozenset[str] = frozenset()
 
 
 def observe(shared: SharedState, evidence: Evidence) -> Observation:

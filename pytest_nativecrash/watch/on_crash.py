@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..analysis import analyse
+from ..analysis.masking import masked, secrets_in_words
 from ..evidence import NO_FRAMES, Evidence
 from ..ipc.observation import Observation, observe, post_of_subprocess
 from ..ipc.shared_state import tail_of
@@ -17,6 +18,7 @@ from ..report.headline import headline
 from ..report.safety import printable
 from ..system import procfs
 from ..system.debug_log import ignoring
+from ..system.environ import variables_of
 from ..system.stdlib import os, signal, time
 from ..system.tool import ToolError
 from ..unwind.client import Request
@@ -66,7 +68,9 @@ class CrashResponder:
     def stuck_tree(self, owner: Watched, tree: Tree, known: Evidence, in_handler: Callable[[int], bool]) -> Evidence:
         def observe_member(pid: int, known: Evidence) -> Observation:
             known = self._of_subprocess(owner, pid, known)
-            observation = observe(owner.shared, known)._replace(pid=pid, printed=b"")
+            observation = observe(owner.shared, known)._replace(
+                pid=pid, printed=b"", secrets=_secrets_of(pid, owner.pid)
+            )
             return _with_reading(observation, lambda: self._tree_reader.perform(request(pid), known, None))
 
         def request(pid: int) -> Request:
@@ -149,7 +153,9 @@ class CrashResponder:
     def _observation(
         self, owner: Watched, request: Request, known: Evidence, tracer: Tracer | None, has_handlers: bool = True
     ) -> Observation:
-        observation = observe(owner.shared, known)._replace(diverted=_diverted(request.pid))
+        observation = observe(owner.shared, known)._replace(
+            diverted=_diverted(request.pid), secrets=_secrets_of(request.pid, owner.pid)
+        )
         gdb = tracer.gdb if tracer else None
         expected = owner.shared.progress.expected_death if request.pid == owner.pid else None
         observation = _with_reading(observation, lambda: self.reader.perform(request, known, gdb, expected))
@@ -201,9 +207,15 @@ def _inspecting(owner: Watched) -> Iterator[None]:
 def _announce(pid: int, observation: Observation) -> None:
     """Whoever waits for that process may now wait for ever, so this cannot be left to the report."""
     during = f" of {observation.nodeid}" if observation.nodeid else ""
-    notice = f"\npytest-nativecrash: subprocess {pid}{during} died: {headline(analyse(observation.evidence))}\n"
+    crash = analyse(masked(observation.evidence, observation.secrets))
+    notice = f"\npytest-nativecrash: subprocess {pid}{during} died: {headline(crash)}\n"
     with ignoring(OSError):
         os.write(2, printable(notice).encode())
+
+
+def _secrets_of(*pids: int) -> frozenset[str]:
+    """A secret that a test has put into its own environment is known only to that process."""
+    return frozenset(secrets_in_words([entry for pid in set(pids) for entry in variables_of(pid)]))
 
 
 def _named_in(dump: bytes) -> Evidence:
