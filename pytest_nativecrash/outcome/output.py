@@ -54,7 +54,7 @@ def last_output(
         for name in ("stdout", "stderr", "log")
     }
     streams["captured by a fixture"] = observation.diverted[-_KEPT_BYTES:].decode("utf-8", "replace")
-    secrets = own_secrets() | secrets_in_record(observation.evidence)
+    secrets = own_secrets() | secrets_in_record(observation.evidence) | observation.secrets
     lines = []
     for name, text in streams.items():
         # Masked before it is cut, which could part a secret from its name.

@@ -24,9 +24,16 @@ from .output import dump_of, own_secrets, printed_lines
 from .places import in_notebook
 
 
-def record_of(evidence: Evidence, nodeid: str | None, phase: str | None, process: str, invocation: Invocation) -> Crash:
+def record_of(
+    evidence: Evidence,
+    nodeid: str | None,
+    phase: str | None,
+    process: str,
+    invocation: Invocation,
+    secrets_of_process: frozenset[str] = frozenset(),
+) -> Crash:
     evidence = in_notebook(evidence, nodeid, invocation.root)
-    secrets = secrets_of_run(invocation) | secrets_in_record(evidence)
+    secrets = secrets_of_run(invocation) | secrets_in_record(evidence) | secrets_of_process
     # The evidence is masked too, so that the signature is the same whatever a secret's value is.
     evidence = masked(evidence if invocation.shows_values else without_values(evidence), secrets)
     crash = analyse(evidence, nodeid, invocation.rerun(nodeid))
@@ -44,7 +51,8 @@ def secrets_of_run(invocation: Invocation, isolation: Isolation | None = None) -
 
 
 def observed_record(observation: Observation, process: str, invocation: Invocation) -> Crash:
-    crash = record_of(observation.evidence, observation.nodeid, observation.phase.in_record, process, invocation)
+    phase = observation.phase.in_record
+    crash = record_of(observation.evidence, observation.nodeid, phase, process, invocation, observation.secrets)
     return replace(crash, advice=crash.advice + observation.advice)
 
 

@@ -37,6 +37,10 @@ def test_no_output_holds_a_secret(project, flags):
         def test_values(request):
             token = os.environ["DEPLOY_TOKEN"]
             connect(17, token, request.config.option.db_password, db={"password": MARK})
+        def test_own_variable(monkeypatch):
+            monkeypatch.setenv("LATE_TOKEN", MARK + "-set-by-the-test")
+            print("using", os.environ["LATE_TOKEN"], flush=True)
+            connect(18, os.environ["LATE_TOKEN"])
         def test_output():
             print("using", os.environ["DEPLOY_TOKEN"], os.environ["LOADED_SECRET"], flush=True)
             os._exit(3)
