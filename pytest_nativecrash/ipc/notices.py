@@ -72,7 +72,7 @@ class Notices:
         try:
             with open(path, "rb") as file:
                 return pickle.load(file)
-        except FileNotFoundError:
+        except (FileNotFoundError, PermissionError):  # A test may have changed the process's user.
             return None
 
     def _path(self, key: str) -> str:
