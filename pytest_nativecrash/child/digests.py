@@ -29,7 +29,7 @@ _PYTEST_VALUES = ("_pytest.mark.", "_pytest.fixtures.FixtureFunction", "_pytest.
 #: Native types of the standard library that show the garbage collector all that they hold.
 _TRANSPARENT = frozenset(
     """object cell method method-wrapper property staticmethod classmethod mappingproxy SimpleNamespace slice generator
-    partial _lru_cache_wrapper itemgetter attrgetter methodcaller _tuplegetter deque ReferenceType GenericAlias
+    partial itemgetter attrgetter methodcaller _tuplegetter deque ReferenceType GenericAlias
     UnionType Union Generic TypeVar TypeVarTuple ParamSpec TypeAliasType NoDefaultType BaseException _local ContextVar
     dict_keys dict_values dict_items SimpleQueue""".split()  # noqa: SIM905
 )
@@ -37,7 +37,7 @@ _TRANSPARENT = frozenset(
 _STATELESS = frozenset(
     """code frame traceback ellipsis NotImplementedType lock RLock member_descriptor getset_descriptor method_descriptor
     classmethod_descriptor wrapper_descriptor CField CFuncPtr PyCFuncPtr CThunkObject Struct FileIO BufferedReader
-    BufferedWriter BufferedRandom TextIOWrapper""".split()  # noqa: SIM905
+    BufferedWriter BufferedRandom TextIOWrapper _lru_list_elem _localdummy""".split()  # noqa: SIM905
 )
 
 
@@ -89,6 +89,8 @@ class Digester:
             return self._read_function
         if issubclass(kind, types.BuiltinFunctionType):
             return self._read_builtin
+        if names[0] == "functools._lru_cache_wrapper":
+            return self._read_cached_function
         if any(name.startswith(_SERVICES) and not name.startswith(_PYTEST_VALUES) for name in names):
             return lambda *_: 0
         if issubclass(kind, ctypes.CDLL):  # Its other attributes are addresses.
@@ -184,6 +186,11 @@ class Digester:
         held = [function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function) or None]
         return self._read_all([function.__qualname__, function.__code__.co_firstlineno, *held], level)
 
+    def _read_cached_function(self, function: Any, level: int) -> int:
+        """A library's cache, such as those behind `typing.Optional`, holds what the whole process has asked of it."""
+        is_own = function.__module__ in self._own_modules
+        return self._read_all(gc.get_referents(function) if is_own else [function.__wrapped__], level)
+
     def _read_builtin(self, function: types.BuiltinFunctionType, level: int) -> int:
         """A module's own function is code, even if it is bound to an object, as those of pybind11 are."""
         owner = function.__self__
@@ -193,8 +200,9 @@ class Digester:
     def _read_opaque(self, value: object, level: int) -> int:
         """A compiled function or a library's constant has a name. Nothing can be said of any other native object."""
         kind = type(value)
-        if "__call__" in vars(kind) and "__get__" in vars(kind):
-            return 0
+        if all(any(name in vars(base) for base in kind.__mro__) for name in ("__call__", "__get__")):
+            attributes = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else {}
+            return self.digest(attributes.get("__wrapped__"), level)
         module = sys.modules.get(kind.__module__) if _is_native(kind) else None
         for namespace in (vars(kind), vars(module) if module else {}):
             for name, member in list(namespace.items()):

@@ -31,6 +31,8 @@ HOLDERS = {
     "partial": "functools.partial(print, n)",
     "bound method": "[n].append",
     "cached function": "functools.lru_cache(lambda held=n: held)",
+    "cached result": "(lambda cached: (cached(n), cached)[1])(functools.lru_cache(lambda key: key))",
+    "typing": "n, typing.Literal, typing.Optional, threading.local()",
     "class attribute": "type('Settings', (), {'run': n})",
     "inherited attribute": "type('Child', (type('Base', (), {'run': n}),), {})()",
     "dataclass": "dataclasses.make_dataclass('Row', ['size'], slots=True)(n)",
@@ -98,6 +100,12 @@ def test_value_is_found_in_numpy(expression):
 )
 def test_what_cannot_be_read_is_said(expression, gap):
     assert gap in digest_of(expression)[1]
+
+
+def test_a_librarys_cache_is_no_part_of_a_value():
+    before = digest_of("typing.Literal")
+    digest_of("typing.Literal['asked for only here']")
+    assert digest_of("typing.Literal") == before
 
 
 def test_no_code_of_the_value_is_run():

@@ -15,7 +15,9 @@ def test_main_thread_has_its_own_native_id(project, mode):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
 @pytest.mark.parametrize(
-    "flags", [(GUARD,), ("--native-crash-scope=module",), (GUARD, "-p", "xdist", "-n1")], ids=["guard", "shared", "xdist"]
+    "flags",
+    [(GUARD,), ("--native-crash-scope=module",), (GUARD, "-p", "xdist", "-n1")],
+    ids=["guard", "shared", "xdist"],
 )
 def test_process_goes_on_after_setuid(project, flags):
     run = project.write("""
