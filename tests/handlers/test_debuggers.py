@@ -11,6 +11,8 @@ import pytest
 from ..support import GUARD, ISOLATE, blamed, wait_for
 
 LIMIT = 3
+#: For runs in which debugpy starts under the limit, which takes seconds.
+LONG_LIMIT = 12
 PORTABLE = {"PYTEST_NATIVECRASH_PORTABLE": "1"}
 LISTEN = """
     import debugpy, os, pathlib
@@ -24,9 +26,10 @@ LISTEN = """
 class Editor(threading.Thread):
     """Speaks enough of the Debug Adapter Protocol to stay at line 4 beyond the limit, in every process."""
 
-    def __init__(self, project, port, stops, arguments=None):
+    def __init__(self, project, port, stops, arguments=None, limit=LIMIT):
         super().__init__(daemon=True)
         self.project, self.port, self.stops, self.arguments = project, port, stops, arguments or {"justMyCode": True}
+        self.limit = limit
         self.start()
 
     def run(self):
@@ -50,10 +53,10 @@ class Editor(threading.Thread):
             self.send("setBreakpoints", source=source, breakpoints=[{"line": 4}])
             self.send("configurationDone")
         elif event == "debugpyAttach":
-            Editor(self.project, body["connect"]["port"], self.stops, body)
+            Editor(self.project, body["connect"]["port"], self.stops, body, self.limit)
         elif event == "stopped":
             self.stops.append(body["reason"])
-            time.sleep(LIMIT + 1.5)
+            time.sleep(self.limit + 1.5)
             self.send("continue", threadId=body["threadId"])
         elif event == "terminated":
             self.connection.shutdown(socket.SHUT_RDWR)
@@ -69,10 +72,10 @@ def write_test(project, first_line="pass"):
     project.write(f"import editor\ndef test_it():\n    {first_line}\n    assert len('ab') == 2")
 
 
-def debugged(project, *flags, env=None):
+def debugged(project, *flags, env=None, limit=LIMIT):
     process, stops = project.start(*flags, env=env), []
     if wait_for((project.folder / "port").exists):
-        Editor(project, int(project.read("port")), stops)
+        Editor(project, int(project.read("port")), stops, limit=limit)
     return project.finish(process, 60), stops
 
 
@@ -102,16 +105,16 @@ def test_isolated_child_of_a_process_that_the_editor_has_joined(project):
 @pytest.mark.parametrize("env", [{}, PORTABLE], ids=["linux", "portable"])
 def test_debugger_that_a_test_starts_under_its_running_limits(project, env):
     write_test(project, "editor.attach()")
-    limits = [f"--native-crash-timeout={LIMIT}"]
+    limits = [f"--native-crash-timeout={LONG_LIMIT}"]
     if pytest.version_tuple >= (9,):
-        limits += ["-o", f"faulthandler_timeout={LIMIT}", "-o", "faulthandler_exit_on_timeout=true"]
+        limits += ["-o", f"faulthandler_timeout={LONG_LIMIT}", "-o", "faulthandler_exit_on_timeout=true"]
     project.write("import debugpy", "conftest.py")
-    run, stops = debugged(project, *limits, env=env)
+    run, stops = debugged(project, *limits, env=env, limit=LONG_LIMIT)
     assert (run.outcomes, stops) == ({"test_it": "passed"}, ["breakpoint"])
 
 
 def test_limit_holds_while_debugpy_only_listens(project):
     project.write("import debugpy, time\ndebugpy.listen(('127.0.0.1', 0))\ndef test_it(): time.sleep(100)")
     project.write("import debugpy.server.api", "conftest.py")
-    crash = project.run(f"--native-crash-timeout={2 * LIMIT}", "-x").crash()
+    crash = project.run(f"--native-crash-timeout={LONG_LIMIT}", "-x").crash()
     assert (crash.kind, crash.phase) == ("timeout", "call")
