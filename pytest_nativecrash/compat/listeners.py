@@ -41,17 +41,22 @@ _FORGETFUL = (
     "pytest_nativecrash.",
     "pytest_timeout.",
 )
+#: These send results from the echoed hooks, unless they have just sent them from the log hooks.
+_EDITORS = ("vscode_pytest.",)
 _NOT_REPLAYED = pytest.StashKey[set[int]]()
 
 
-def echo_listeners(config: pytest.Config, hooks: Any) -> dict[str, list[HookImpl]]:
-    """Find, for each echoed hook, the implementations that may remember a test. `hooks` are those of its file."""
+def echo_listeners(config: pytest.Config, hooks: Any, is_logged: bool) -> dict[str, list[HookImpl]]:
+    """Find, for each echoed hook, the implementations that may remember a test.
+
+    `hooks` are those of the test's file, and `is_logged` says whether the log hooks will hear of the test too.
+    """
     if _NOT_REPLAYED not in config.stash:
         config.stash[_NOT_REPLAYED] = _not_replayed(config)
-    left_out = config.stash[_NOT_REPLAYED]
+    left_out, forgetful = config.stash[_NOT_REPLAYED], _FORGETFUL if is_logged else (*_FORGETFUL, *_EDITORS)
 
     def listens(implementation: HookImpl) -> bool:
-        is_forgetful = comes_from(implementation, _FORGETFUL) and not hasattr(implementation.plugin, "hears_echoes")
+        is_forgetful = comes_from(implementation, forgetful) and not hasattr(implementation.plugin, "hears_echoes")
         return not is_forgetful and id(implementation.plugin) not in left_out
 
     # pytest calls the protocol hook of every conftest, wherever the test lies.

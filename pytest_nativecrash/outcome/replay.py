@@ -51,8 +51,9 @@ def by_test(events: Iterable[Event]) -> tuple[list[list[Event]], list[Event]]:
 
 
 class Replay:
-    def __init__(self, config: pytest.Config, items: Mapping[str, pytest.Item]) -> None:
-        self._config, self._items = config, items
+    def __init__(self, config: pytest.Config, items: Mapping[str, pytest.Item], logs: bool = True) -> None:
+        """Without `logs`, this process only learns of the tests, and another reports them."""
+        self._config, self._items, self._logs = config, items, logs
         self._hooks_by_file: dict[str, tuple[Any, dict[str, list[HookImpl]]]] = {}
 
     def log(
@@ -124,7 +125,7 @@ class Replay:
         file = nodeid.partition("::")[0]
         if file not in self._hooks_by_file:
             hooks = self._items[nodeid].ihook if nodeid in self._items else self._config.hook
-            self._hooks_by_file[file] = hooks, echo_listeners(self._config, hooks)
+            self._hooks_by_file[file] = hooks, echo_listeners(self._config, hooks, self._logs)
         return self._hooks_by_file[file]
 
 

@@ -49,7 +49,7 @@ class Transcript:
 
 def keep_transcript(config: pytest.Config) -> None:
     """Start one, unless no plugin of this run would listen to it."""
-    if any(echo_listeners(config, config.hook).values()):
+    if any(echo_listeners(config, config.hook, is_logged=False).values()):
         config.stash[_TRANSCRIPT] = Transcript()
         config.pluginmanager.register(config.stash[_TRANSCRIPT])
 
@@ -70,7 +70,7 @@ def echo_earlier_tests(tests: Sequence[EarlierTest], collected: Sequence[pytest.
             item = items[test.nodeid] = _NotCollected.from_parent(parent, name=name, nodeid=test.nodeid, path=path)
             for mark, arguments, keywords in test.marks:
                 item.add_marker(getattr(pytest.mark, mark).with_args(*arguments, **keywords))
-    Replay(collected[0].config, items).echo(event for test in tests for event in test.reports)
+    Replay(collected[0].config, items, logs=False).echo(event for test in tests for event in test.reports)
 
 
 class _NotCollected(pytest.Item):

@@ -58,12 +58,12 @@ class WorkerPast:
             return
         self._succeeded.add(predecessor)
         recorder.note(Succeeded(predecessor))
-        if any(echo_listeners(session.config, session.config.hook).values()):
+        if any(echo_listeners(session.config, session.config.hook, is_logged=False).values()):
             events, _ = read_events(SharedState(predecessor))
             for event in events:
                 if isinstance(event, Succeeded):
                     self._succeed(event.predecessor, session)
-            Replay(session.config, {item.nodeid: item for item in session.items}).echo(events)
+            Replay(session.config, {item.nodeid: item for item in session.items}, logs=False).echo(events)
 
     def take_death(self, item: pytest.Item) -> DeadTest | None:
         return DeadTest(self._notice.death) if self._notice and self._notice.death else None
