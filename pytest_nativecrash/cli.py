@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 #: Name -> the module whose `main` takes the remaining arguments, and what it does.
 _COMMANDS = {
-    "explain": (".explain", "find and explain the crashes in saved logs and reports"),
-    "run": (".script.parent", "run a Python script or module, and report its native crash or hang"),
+    "explain": (".explain.command", "find and explain the crashes in saved logs and reports"),
+    "run": (".runners.script.parent", "run a Python script or module, and report its native crash or hang"),
 }
 
 

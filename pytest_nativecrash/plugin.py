@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 import pytest
 
 from . import hookspecs
-from .compat.startup import UNSEEDED_RANDOM, do_not_rewrite_us
+from .integration.early import UNSEEDED_RANDOM, do_not_rewrite_us
 from .settings import SETTINGS, add_options, resolve
 
 _MARKER = (
@@ -66,7 +66,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(trylast=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
     if any(item.get_closest_marker("isolate") for item in session.items):
-        from .dispatch import dispatcher_of
+        from .runners.dispatch import dispatcher_of
 
         dispatcher_of(session.config)
 

@@ -1,22 +1,27 @@
-"""What a process does when it is started with one of our options: finds its role and takes it up."""
+"""What a process does when it is started with one of our options: finds its role and takes it up.
+
+Refuses, before any test runs, what would otherwise fail after the last one.
+"""
 
 from __future__ import annotations
 
 import pytest
 
+from .backend import backend
 from .child.lifecycle import Lifecycle
 from .child.recorder import Recorder, follow, recorder_of
-from .compat.adapters.vscode import keep_editor_listening
-from .compat.check import check_private_api
-from .compat.options import override
-from .compat.startup import early_workerinput
-from .dispatch import dispatcher_of
-from .guard.fork_server.fingerprint import Fingerprinter
-from .guard.parent import guard
-from .ipc.child_spec import PLUGIN_NAME, ChildSpec
-from .ipc.shared_state import SharedState
-from .preflight import check_settings
-from .settings import SETTINGS
+from .integration.adapters.reporters import keep_editor_listening
+from .integration.check import check_private_api
+from .integration.early import early_workerinput
+from .integration.options import override
+from .process.files import why_not_writable
+from .process.shared_state import SharedState
+from .process.spec import PLUGIN_NAME, ChildSpec
+from .process.stdlib import os, shutil
+from .runners.dispatch import dispatcher_of
+from .runners.guard.fork_hazards import Fingerprinter
+from .runners.guard.supervisor import guard
+from .settings import SETTINGS, junit_path
 
 
 def start(config: pytest.Config, args: list[str]) -> Recorder | None:
@@ -25,7 +30,7 @@ def start(config: pytest.Config, args: list[str]) -> Recorder | None:
     spec: ChildSpec | None = getattr(config.pluginmanager.get_plugin(PLUGIN_NAME), "spec", None)
     workerinput = early_workerinput()
     if workerinput is not None:
-        from .xdist.worker import WorkerPast, worker_spec
+        from .runners.xdist.worker import WorkerPast, worker_spec
 
         spec = worker_spec(config, workerinput)
     elif getattr(flags, "help", False) or getattr(flags, "version", False):
@@ -57,7 +62,7 @@ def start(config: pytest.Config, args: list[str]) -> Recorder | None:
 
         dispatcher.select(Selection(config, spec))
     elif spec.restarted_from is not None:
-        from .guard.resume import Resumption
+        from .runners.guard.resume import Resumption
 
         dispatcher.heed(Resumption(config, recorder))
     elif settings.restarts_by_fork:
@@ -69,7 +74,37 @@ def control_workers(config: pytest.Config) -> None:
     """In xdist's controller under the guard."""
     recorder = recorder_of(config)
     if recorder and recorder.spec.run_folder:
-        from .xdist.controller import Controller
+        from .runners.xdist.controller import Controller
 
         check_private_api(config)
         config.pluginmanager.register(Controller(config, recorder, recorder.spec.run_folder))
+
+
+def check_settings(config: pytest.Config) -> None:
+    settings, flags = config.stash[SETTINGS], config.known_args_namespace
+    if settings.json_path:
+        _check_writable("--native-crash-json", settings.json_path)
+    if settings.guard and (junit := junit_path(config)):
+        _check_writable("--junitxml", junit)
+    if settings.cores:
+        _check_writable("--native-crash-cores", os.path.join(settings.cores, f".probe{os.getpid()}"))
+    needs_gdb = "--native-crash-cores" if settings.cores else None
+    if settings.gdb_mode in ("attach", "prompt"):
+        needs_gdb = f"--native-crash-gdb={settings.gdb_mode}"
+    if needs_gdb and not backend.can_use_gdb:
+        raise pytest.UsageError(f"{needs_gdb} works on Linux (x86-64, AArch64) only")
+    if needs_gdb and not shutil.which(settings.gdb_program):
+        raise pytest.UsageError(
+            f"{needs_gdb} needs gdb, and {settings.gdb_program!r} was not found. "
+            "Install it, or give its path in the ini key native_crash_gdb_path."
+        )
+    if settings.gdb_mode == "prompt":
+        if getattr(flags, "numprocesses", None) or getattr(flags, "tx", None):
+            raise pytest.UsageError(f"{needs_gdb} cannot be used with xdist; pass -n0")
+        if not (os.isatty(0) and os.isatty(1)):
+            raise pytest.UsageError(f"{needs_gdb} needs a terminal")
+
+
+def _check_writable(option: str, path: str) -> None:
+    if reason := why_not_writable(path):
+        raise pytest.UsageError(f"{option}: {reason}")

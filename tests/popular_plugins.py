@@ -42,7 +42,7 @@ POPULAR = {
     "pytest-dependency": Plugin(
         "dependency",
         "import pytest\n@pytest.mark.dependency()\ndef test_a(): pass\n"
-        "@pytest.mark.dependency(depends=['test_it.py::test' '_a'], scope='session')\ndef test_b(): assert False",
+        "@pytest.mark.dependency(depends=['test_it.py::test_a'], scope='session')\ndef test_b(): assert False",
         modes=WITHOUT_XDIST,
     ),
     "pytest-django": Plugin(

@@ -197,6 +197,6 @@ def test_promises_beside_a_popular_plugin(project, name):
     for file, text in plugin.files.items():
         project.write(text, file)
     # The plugin's own tests stand both before the crashes and after them.
-    project.write(plugin.tests.replace("test_", "test_later_"), "test_later.py")
+    project.write(plugin.tests.replace("def test_", "def test_later_"), "test_later.py")
     flags = ("-p", plugin.entry_point, *plugin.flags.split())
     compare(project, drawn, plugin.modes, flags, plugin.tests)

@@ -9,13 +9,11 @@ from ..model import STUCK_KINDS, Advice, Crash, Thread
 from .advice import RULES, Case
 from .blame import is_users, python_location_of, suspects
 from .command import Rerun
-from .cython import with_pyx_names
 from .dying import helper_depth
-from .kind import kind_of
-from .leaks import with_extensions_leak_first
-from .recursion import fold_recursion
+from .frames import fold_recursion, with_pyx_names
+from .hangs import is_blocked_at_exit
+from .kind import kind_of, with_extensions_leak_first
 from .signature import signature_of
-from .stuck import is_blocked_at_exit
 
 __all__ = ["analyse"]
 

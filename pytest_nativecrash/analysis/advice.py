@@ -12,10 +12,9 @@ from ..evidence import Evidence
 from ..model import STUCK_KINDS, Advice, Frame
 from .blame import native_call
 from .command import VALGRIND_OPTIONS, Rerun, shell_line
-from .duplicates import duplicate_libraries, origin_of
 from .engines import ENGINES, OPENMP_LIBRARY, Engine
-from .mistakes import lacks_gil, miscounts_references, rivals
-from .names import base_name
+from .frames import base_name
+from .mistakes import duplicate_libraries, lacks_gil, miscounts_references, origin_of, rivals
 from .roles import Role, role_of
 
 _CORRUPT_RECORD = re.compile(r"RecordIO|recordio(?:_split)?\.cc")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from ..model import SUSPENDED, Frame, Thread, crashed_frames
-from .names import base_name
+from .frames import base_name
 from .roles import Role, is_borrowed, is_standard_module, logs_fatal_error, role_of, runs_python
 
 _PLUGIN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep

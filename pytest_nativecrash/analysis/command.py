@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 import sys
@@ -25,7 +24,7 @@ class Rerun:
     targets: tuple[str, ...] = ()
     #: It is run by `pytest-nativecrash run`, which takes none of pytest's flags.
     is_program: bool = False
-    on_windows: bool = os.name == "nt"
+    on_windows: bool = False
     #: The variables of the run that decide whether a fault shows, such as `LD_PRELOAD`.
     env: Mapping[str, str] = field(default_factory=dict)
     #: The interpreter's own path. `python` may be a script such as pyenv's shim, which a tool would examine instead.

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from ..evidence import Evidence, Quote
 from ..model import Frame
 from .blame import logging_depth, native_call
-from .names import short_name
+from .frames import short_name
 from .roles import Role, role_of
 
 # Words in a helper's name. The first tell wherever they stand. The next tell only as its point, as in `tile_abort` but

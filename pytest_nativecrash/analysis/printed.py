@@ -9,7 +9,7 @@ from ..evidence import NO_FRAMES, Evidence
 from ..model import Thread, crashed_frames
 from .blame import culprit_of
 from .dying import last_words
-from .names import frame_label
+from .frames import frame_label
 from .roles import is_sanitizer
 
 # An error message does not explain these signals: it was printed by something that carried on.

@@ -7,7 +7,7 @@ import functools
 import re
 
 from ..model import Frame
-from .names import base_name, short_name
+from .frames import base_name, short_name
 
 
 class Role(enum.Enum):

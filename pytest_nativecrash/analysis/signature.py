@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from ..evidence import Evidence
 from ..model import STUCK_KINDS, SUSPENDED, Frame
 from .blame import is_runner, is_standard_library, runs_tests
-from .names import base_name, frame_label, short_name
+from .frames import base_name, frame_label, short_name
 from .roles import LAMBDA_HOSTS, Role, is_borrowed, is_glue, role_of
 
 _CYCLE_NAMES = 3

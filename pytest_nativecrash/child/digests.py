@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable
 from pathlib import PurePath
 from typing import Any
 
-from ..system.stdlib import ctypes, gc
+from ..process.stdlib import ctypes, gc
 
 _ATOMS = frozenset((str, bytes, int, float, complex, bool, type(None)))
 #: Later versions write a value differently if it is interned or shared.

@@ -1,35 +1,42 @@
-"""In the child of an isolated test or an experiment: runs its tests, and leaves all reporting to the parent."""
+"""In the child of an isolated test or an experiment: runs its tests, and leaves all reporting to the parent.
+
+The marker's limits on memory and CPU time.
+
+What a test has left running, in a child that is about to end.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import multiprocessing.process
 import sys
+import threading
 import traceback
 from collections.abc import Generator, Sequence
 from typing import Any, NoReturn
 
 import pytest
 
-from ..compat.adapters import adapters_of
-from ..compat.fixtures import disown_fixtures, report_of_teardown, tear_down_for
-from ..compat.hooks import outermost, run_protocol
-from ..compat.serialize import pack_report
-from ..ipc.child_spec import ChildSpec, Isolation, Turn
-from ..ipc.journal import Logged, StopAsked
-from ..ipc.shared_state import SharedState
-from ..ipc.status import Stage
+from ..backend import backend
+from ..integration.adapters import adapters_of
+from ..integration.fixtures import disown_fixtures, report_of_teardown, tear_down_for
+from ..integration.hooks import outermost, run_protocol
+from ..integration.serialize import pack_report
 from ..outcome.refusal import fail_in_setup
-from ..system.debug_log import ignoring
-from ..system.forking import flush_streams
-from ..system.stdlib import atexit, open, os, time
-from .leftovers import wait_for_threads
-from .limits import limited
+from ..process.channel import NextTurn, ask
+from ..process.debug_log import ignoring
+from ..process.forking import flush_streams
+from ..process.journal import Logged, StopAsked
+from ..process.shared_state import SharedState
+from ..process.spec import ChildSpec, Isolation, Turn
+from ..process.status import Stage
+from ..process.stdlib import atexit, open, os
 from .recorder import Recorder, follow
 
 __tracebackhide__ = True
 
-_LONGEST_NAP = 0.01
+
+_THREAD_SECONDS = 2
 
 
 def run_in_forked_child(items: list[pytest.Item], spec: ChildSpec, shared: SharedState) -> NoReturn:
@@ -71,7 +78,7 @@ def _leave(recorder: Recorder) -> None:
     recorder.handlers.wait_if_dying()
     recorder.progress.stage, recorder.progress.exits_with_status = Stage.FINISHED, True
     if not recorder.spec.wait_for_gdb:
-        recorder.handlers.take_leave()
+        recorder.handlers.before_exit()
     os._exit(0)
 
 
@@ -102,20 +109,11 @@ def find_items(items: list[pytest.Item], nodeids: Sequence[str]) -> list[pytest.
 
 
 def _next_turn(recorder: Recorder) -> Turn | None:
-    shared, parent = recorder.shared, os.getppid()
     recorder.end()
     flush_streams()
-    # The parent has the last test's reports, so a crash from here on is the next one's.
-    recorder.progress.begin_test("", Stage.IDLE)
-    recorder.progress.pauses += 1
-    recorder.handlers.wake_watcher()
-    began = time.monotonic()
-    while shared.is_paused:
-        if os.getppid() != parent:
-            return None
-        time.sleep(min((time.monotonic() - began) / 8, _LONGEST_NAP))
-    turns, _ = shared.turns.read(shared.oversight.turn_start)
-    return turns[0] if turns else None
+    # The parent may stand at a debugger's prompt, so this waits for as long as the parent lives.
+    turn: Turn | None = ask(recorder.spec.contact, NextTurn(), seconds=None)
+    return turn
 
 
 def run_here(
@@ -127,11 +125,15 @@ def run_here(
     if isolation.expect:
         item.config.pluginmanager.register(must_die)
     try:
-        with limited(isolation) as refusal:
+        with (
+            backend.limited(isolation)
+            if isolation.mem_limit or isolation.cpu_limit
+            else contextlib.nullcontext() as refusal
+        ):
             if refusal:
                 fail_in_setup(item, nextitem, f"@pytest.mark.isolate: {refusal}")
             elif attempts_done:
-                from ..outcome.report_crash import Reenactment
+                from ..outcome.reenact import Reenactment
 
                 Reenactment(item, attempts_done, None, recorder.count_from).play(nextitem)
             else:
@@ -161,3 +163,22 @@ class _MustDie:
     def pytest_runtest_call(self) -> Generator[None]:
         yield
         pytest.fail(f"The test was expected to die of {self._isolation.expectation}, but it returned.", pytrace=False)
+
+
+def wait_for_threads() -> bool:
+    """As Python does before it exits, but not for ever: a later test may be meant to stop them. True if they end."""
+    current = threading.current_thread()
+    threads = [thread for thread in threading.enumerate() if not thread.daemon and thread is not current]
+    if not threads:
+        return True
+
+    def wind_up() -> None:
+        for stop_executors in reversed(threading._threading_atexits):  # type: ignore[attr-defined]
+            stop_executors()
+        for thread in threads:
+            thread.join()
+
+    waiter = threading.Thread(target=wind_up, daemon=True)
+    waiter.start()
+    waiter.join(_THREAD_SECONDS)
+    return not waiter.is_alive()

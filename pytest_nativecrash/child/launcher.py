@@ -1,39 +1,51 @@
-"""Starts children one after another, by fork or as new interpreters, and watches each to its end."""
+"""Starts children one after another, by fork or as new interpreters, and watches each to its end.
+
+Starts a child as a new interpreter, with the user's own command line. Nothing here is particular to Linux.
+"""
 
 from __future__ import annotations
 
-import importlib
+import sys
 from collections.abc import Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 import pytest
 
-from ..ipc.cancel import Cancellation
-from ..ipc.child_spec import ChildSpec
-from ..ipc.shared_state import SharedState
+from ..integration.capture import uncaptured_input
+from ..process.cancel import Cancellation
+from ..process.forking import PACKAGE_PARENT, Process, flush_streams
+from ..process.launcher import Launcher, WatchOptions, interpreter_flags
+from ..process.shared_state import SharedState
+from ..process.spec import PLUGIN_NAME, ChildSpec
+from ..process.stdlib import atexit, open, os, pickle, subprocess
 from ..settings import SETTINGS
-from ..system import CAN_HOLD
-from ..system.forking import fork
-from ..system.process import Process
-from ..system.stdlib import os
-from ..watch.listener import Listener
-from ..watch.options import WatchOptions
-from .spawn import spawn
+from .isolated import wait_for_threads
 
 if TYPE_CHECKING:
-    from ..watch.watcher import Watcher
+    pass
+
 
 _PACKAGE = __name__.partition(".")[0]
 
+# The path comes first, since without it this package may not be importable.
+_START = f"""
+import pickle, sys
+with open(sys.argv[1], "rb") as file:
+    sys.path[:], sys.argv[:] = pickle.load(file)
+    import {__name__} as spawn
+    work = pickle.load(file)
+sys.exit(spawn.main(*work))
+"""
 
-class Launcher:
+
+class PytestLauncher(Launcher):
     def __init__(
         self, config: pytest.Config, cancellation: Cancellation, run_folder: str | None, **options: Any
     ) -> None:
         """`options` are those fields of `WatchOptions` that differ from the user's settings."""
         settings = config.stash[SETTINGS]
-        self._config, self._cancellation, self._run_folder = config, cancellation, run_folder
-        self._options = WatchOptions(
+        self._config, self._run_folder = config, run_folder
+        chosen = WatchOptions(
             settings.gdb_mode,
             settings.gdb_program,
             settings.cores,
@@ -41,62 +53,37 @@ class Launcher:
             settings.tool_timeout,
             debuginfod=settings.debuginfod,
             with_locals=settings.show_locals,
-            needed_next=(f"{_PACKAGE}.outcome.conclude", f"{_PACKAGE}.outcome.report_crash"),
+            needed_next=(*(f"{_PACKAGE}.outcome.{name}" for name in ("conclude", "reenact", "stand_ins")),),
         )._replace(**options)
-        self.shared = new_shared_state(run_folder)
-        self._listener = Listener() if CAN_HOLD else None
-        self._watcher: Watcher | None = None
-        self._pid = os.getpid()
-
-    def import_ahead(self) -> None:
-        """All that a crash needs. Under a fake file system, an import gets fake modules and is undone afterwards."""
-        watching = (".watch.watcher", ".watch.on_crash") if CAN_HOLD else (".watch.watcher",)
-        for name in (*watching, ".outcome.stand_ins", *self._options.needed_next):
-            importlib.import_module(name, _PACKAGE)
+        super().__init__(chosen, new_shared_state(run_folder), cancellation)
 
     def spec(self, role: Any, **fields: Any) -> ChildSpec:
-        contact = self._listener.contact if self._listener else None
-        spec = ChildSpec(role, self.shared.address, contact, self._options.gdb_mode == "attach")
+        spec = ChildSpec(role, self.shared.address, self.contact, self.options.gdb_mode == "attach")
         return spec._replace(**{"run_folder": self._run_folder, **fields})
 
-    def fork(self) -> Process | None:
-        """None in the child, which has let go of what belongs to its watcher."""
-        process = fork()
-        if process is None:
-            self._close_descriptors()
-            if self._watcher:
-                self._watcher.disown()
-        return process
-
-    def spawn(
+    def spawn_pytest(
         self,
         spec: ChildSpec,
         env: Mapping[str, str] | None = None,
         wrapper: Sequence[str] = (),
         output: IO[bytes] | None = None,
     ) -> Process:
-        return spawn(self._config, spec, self.shared.path("spec"), env, wrapper, output)
-
-    def watch(self, process: Process, give_up_at: float | None = None) -> int:
-        """Returns the exit status, or minus the signal, from which `death_of` tells how the child ended."""
-        if self._watcher is None:
-            # Only now, beside the child, so that the tests do not wait for these imports.
-            from ..watch.watcher import Watcher
-
-            self._watcher = Watcher(self._options, self._cancellation, self._listener)
-        return self._watcher.watch(process, self.shared, give_up_at)
-
-    def close(self) -> None:
-        if os.getpid() == self._pid:  # A test's own fork may have run on to here.
-            if self._watcher:
-                self._watcher.close()
-            self._close_descriptors()
-            self.shared.remove()
-
-    def _close_descriptors(self) -> None:
-        self.shared.close()
-        if self._listener:
-            self._listener.close()
+        """Start pytest with the user's own command line. With `output`, the child has no terminal."""
+        parameters, path = self._config.invocation_params, self.shared.path("spec")
+        plugins = [plugin for plugin in parameters.plugins or () if isinstance(plugin, str)]
+        with open(path, "wb") as file:
+            search_path = [os.path.join(parameters.dir, entry) for entry in sys.path if isinstance(entry, str)]
+            pickle.dump((list(dict.fromkeys([*search_path, PACKAGE_PARENT])), sys.argv), file)
+            pickle.dump((spec, [str(word) for word in parameters.args], plugins), file)
+        return self.spawn(
+            [*interpreter_flags(), "-c", _START, path],
+            wrapper,
+            cwd=parameters.dir,
+            env={**os.environ, **(env or {})},
+            stdin=subprocess.DEVNULL if output else uncaptured_input(self._config),
+            stdout=output,
+            stderr=output,
+        )
 
 
 def new_shared_state(run_folder: str | None) -> SharedState:
@@ -104,3 +91,22 @@ def new_shared_state(run_folder: str | None) -> SharedState:
         return SharedState.create(run_folder)
     except OSError as error:
         raise pytest.UsageError(f"pytest-nativecrash cannot use the temporary folder; set TMPDIR: {error}") from None
+
+
+class _Courier:
+    """A plugin whose only job is to be found by ours."""
+
+    __name__ = PLUGIN_NAME
+
+    def __init__(self, spec: ChildSpec) -> None:
+        self.spec = spec
+
+
+def main(spec: ChildSpec, args: list[str], plugins: list[Any]) -> int:
+    # A run that has this plugin from its conftest would load it too late for the child.
+    exit_status = pytest.main(args, [*plugins, _Courier(spec), sys.modules["pytest_nativecrash"]])
+    if spec.role != "guard" and not wait_for_threads():
+        atexit._run_exitfuncs()
+        flush_streams()
+        os._exit(exit_status)
+    return exit_status

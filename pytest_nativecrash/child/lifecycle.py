@@ -1,23 +1,26 @@
-"""In a watched process that runs a whole session: keeps the status current outside the tests."""
+"""In a watched process that runs a whole session: keeps the status current outside the tests.
+
+For a pytest that goes on with a run that another process has begun.
+"""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 
 import pytest
 
-from ..compat.adapters.junit import drop_unfinished_cases, junit_log
-from ..compat.hooks import outermost
-from ..compat.invocation import invocation_of
-from ..compat.options import pinned_options
-from ..compat.serialize import pack_report
-from ..compat.temp_folders import allow_folders_of_others, on_basetemp_made
-from ..handlers.programs import on_exec
-from ..ipc import journal
-from ..ipc.status import Phase, Stage
-from ..system.debug_log import ignoring
-from ..system.stdlib import atexit, open, os
+from ..integration.adapters.junit import drop_unfinished_cases, junit_log
+from ..integration.capture import append_to_log_file
+from ..integration.hooks import outermost
+from ..integration.options import invocation_of, override, pinned_options
+from ..integration.serialize import pack_report
+from ..integration.temp_folders import adopt_basetemp, allow_folders_of_others, on_basetemp_made
+from ..process import journal
+from ..process.debug_log import ignoring
+from ..process.programs import on_exec
+from ..process.status import Phase, Stage
+from ..process.stdlib import atexit, open, os
 from .parameters import parameters_of
 from .recorder import Recorder
 
@@ -122,7 +125,7 @@ class Lifecycle:
     def _shut_down(self) -> None:
         """There is no capture any more, so the last words of a destructor go by way of the watcher."""
         recorder = self._recorder
-        if recorder.is_in_own_process and self._spec.contact and not Recorder.is_running:
+        if recorder.is_in_own_process and recorder.handlers.waits_for_watcher and not Recorder.is_running:
             recorder.set_limit(recorder.timeout)
             with ignoring(OSError, ValueError), open(recorder.shared.path("stderr"), "wb") as file:
                 sys.stderr.flush()
@@ -132,3 +135,24 @@ class Lifecycle:
     def _enter(self, phase: Phase, nodeid: str, limit: float) -> None:
         self._recorder.progress.enter(phase, nodeid)
         self._recorder.set_limit(limit)
+
+
+class Continuation:
+    """Keeps the temporary folders, the log file, the cache and the coverage data that the run has so far."""
+
+    def __init__(
+        self, config: pytest.Config, basetemp: str | None, pinned: Iterable[tuple[str, object]], takes_over: bool
+    ) -> None:
+        self._config, self._basetemp, self._takes_over = config, basetemp, takes_over
+        self._log_file = None
+        if config.pluginmanager.has_plugin("logging"):
+            self._log_file = getattr(config.known_args_namespace, "log_file", None) or config.getini("log_file")
+        override(config, "continuing", **dict(pinned))
+
+    @outermost
+    def pytest_sessionstart(self) -> Generator[None]:
+        if self._basetemp:
+            adopt_basetemp(self._config, self._basetemp, unlock=self._takes_over)
+        if self._log_file:
+            append_to_log_file(self._config, str(self._config.invocation_params.dir / self._log_file))
+        return (yield)

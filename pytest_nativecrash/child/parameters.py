@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from ..ipc.child_spec import Parameters
+from ..process.spec import Parameters
 from .digests import Digester
 
 _OBJECTS_IN_A_SUITE = 100_000

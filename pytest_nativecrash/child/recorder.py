@@ -9,26 +9,24 @@ from typing import Any, NoReturn
 
 import pytest
 
-from ..compat.adapters import adapters_of
-from ..compat.capture import capture_into, copy_log_records
-from ..compat.fixtures import on_xfail_added, pack_xfail
-from ..compat.hooks import Proceed, intercept, outermost, skip
-from ..compat.reporting import failure_report
-from ..compat.serialize import errors_of, is_subtest, pack_error, pack_report, pack_warning
-from ..compat.unittests import on_unittest_failure
-from ..compat.wrappers import PLUGIN_ERRORS
-from ..handlers import debuggers
-from ..handlers.arming import arm
-from ..handlers.popen import DeadProgram, PopenListener, note_end
-from ..ipc import journal
-from ..ipc.child_spec import ChildSpec
-from ..ipc.shared_state import SharedState
-from ..ipc.status import Phase, Progress, Stage, wait_for_watcher
+from ..integration import debuggers
+from ..integration.adapters import adapters_of
+from ..integration.capture import capture_into, copy_log_records
+from ..integration.fixtures import on_unittest_failure, on_xfail_added, pack_xfail
+from ..integration.hooks import PLUGIN_ERRORS, Proceed, intercept, outermost, skip
+from ..integration.reporting import failure_report
+from ..integration.serialize import errors_of, is_subtest, pack_error, pack_report, pack_warning
+from ..process import journal
+from ..process.channel import ReadSubprocesses, arm, ask
+from ..process.debug_log import ignoring
+from ..process.files import Descriptor
+from ..process.forking import flush_streams
+from ..process.programs import DeadProgram, PopenListener, note_end
+from ..process.shared_state import SharedState
+from ..process.spec import ChildSpec
+from ..process.status import Phase, Progress, Stage
+from ..process.stdlib import os, time
 from ..settings import SETTINGS
-from ..system.debug_log import ignoring
-from ..system.descriptor import Descriptor
-from ..system.forking import flush_streams
-from ..system.stdlib import os, time
 
 __tracebackhide__ = True
 
@@ -153,9 +151,8 @@ class Recorder:
 
     def have_subprocesses_read(self) -> None:
         """At a timeout that this process survives."""
-        if self.spec.contact and self.is_in_own_process:
-            self.progress.tree_requests += 1
-            wait_for_watcher(lambda: self.shared.oversight.trees_read == self.progress.tree_requests)
+        if self.is_in_own_process:
+            ask(self.spec.contact, ReadSubprocesses(os.getpid()))
 
     def note_made(self, report: pytest.TestReport, error: BaseException | None) -> None:
         self._unlogged[report.when] = report
@@ -234,7 +231,9 @@ class Recorder:
             for adapter in adapters_of(self._config):
                 if (state := adapter.save(self.item, report)) is not None:
                     self.note(journal.PluginState(type(adapter).__name__, state))
-        self.note(journal.Logged(pack_report(self._config, report), self._errors.pop(report, None)))
+        self.note(
+            journal.Logged(pack_report(self._config, report), self._errors.pop(report, None) if of_test else None)
+        )
         if of_test:
             self.progress.logged |= _LOGGED_BIT.get(report.when, 0)
         self._unlogged.pop(report.when, None)

@@ -6,18 +6,17 @@ from collections.abc import Generator
 
 import pytest
 
-from ..compat.adapters import adapters_of
-from ..compat.hooks import outermost
-from ..compat.options import override
-from ..compat.reporting import Mute, printing_nothing
-from ..compat.startup import override_ini
-from ..ipc.child_spec import ChildSpec, Isolation
-from ..outcome.replay import Replay
+from ..integration.adapters import adapters_of
+from ..integration.early import override_ini
+from ..integration.hooks import outermost
+from ..integration.options import override
+from ..integration.reporting import Mute, printing_nothing
+from ..outcome.replay import Replay, echo_earlier_tests
 from ..outcome.results import results_of
-from ..outcome.transcript import echo_earlier_tests
-from ..system.stdlib import os
-from .continuation import Continuation
+from ..process.spec import ChildSpec, Isolation
+from ..process.stdlib import os
 from .isolated import find_items, run_here, take_turns
+from .lifecycle import Continuation
 from .parameters import ADVICE, restore_parameters
 from .recorder import Recorder
 

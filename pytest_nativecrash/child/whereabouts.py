@@ -15,9 +15,9 @@ from typing import Any
 
 import pytest
 
-from ..handlers.kernels import arm_kernels
-from ..ipc.whereabouts import Doctest, LeftThread, Whereabouts, post_whereabouts
-from ..system.debug_log import ignoring
+from ..integration.notebooks import arm_kernels
+from ..process.debug_log import ignoring
+from ..process.journal import Doctest, LeftThread, Whereabouts, post_whereabouts
 from .recorder import recorder_of
 
 __tracebackhide__ = True

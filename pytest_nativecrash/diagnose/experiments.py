@@ -9,10 +9,10 @@ from functools import partial
 
 from ..analysis.blame import suspects
 from ..analysis.engines import ENGINES, Engine
-from ..analysis.names import frame_label
+from ..analysis.frames import frame_label
+from ..backend import backend
 from ..model import Crash, Experiment, Thread
 from ..report.headline import has_python, headline
-from ..system import CAN_HOLD
 from .trials import Outcome, Scenario, Trials
 from .valgrind import under_valgrind
 
@@ -22,7 +22,7 @@ def follow_ups(trials: Trials) -> Iterator[tuple[str, Callable[[Scenario], Exper
     for engine in ENGINES:
         if engine.id in advised:
             yield engine.id, partial(_synchronously, trials, engine)
-    if "attach-gdb" in advised and CAN_HOLD:
+    if "attach-gdb" in advised and backend.can_use_gdb:
         yield "gdb", partial(_under_gdb, trials)
     if "heap-check" in advised:
         yield "debug-allocator", partial(_with_debug_allocators, trials)

@@ -1,29 +1,114 @@
-"""Diagnosis from inside a running pytest session, just before a failure is reported."""
+"""The findings and the time budget of a run, shared through files by all its processes.
+
+Runs the experiments for one crash, once for each signature.
+
+Diagnosis from inside a running pytest session, just before a failure is reported.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import pytest
 
-from ..child.borrowed_limits import stop_borrowed_limits
+from ..analysis.masking import masked
+from ..backend import backend
 from ..child.recorder import recorder_of
-from ..compat.capture import capture_suspended
-from ..compat.invocation import invocation_of
-from ..ipc.cancel import Cancellation
-from ..ipc.death import Death
-from ..ipc.journal import read_events
-from ..model import Crash
+from ..child.time_limits import stop_borrowed_limits
+from ..integration.capture import capture_suspended
+from ..integration.options import invocation_of
+from ..model import Crash, Experiment
 from ..outcome.history import what_came_before
-from ..report.safety import printable
-from ..system.debug_log import ignoring
-from ..system.stdlib import faulthandler, os
-from .diagnostician import Diagnostician
+from ..outcome.records import secrets_of_run
+from ..process.cancel import Cancellation
+from ..process.debug_log import ignoring
+from ..process.invocation import Invocation
+from ..process.journal import Death, read_events
+from ..process.mailbox import Notices
+from ..process.stdlib import faulthandler, os, time
+from ..report.lines import printable
+from ..settings import SETTINGS
+from .experiments import follow_ups
+from .repeatability import find_scenario
+from .trials import OutOfTime, Trials
+
+# For the process that has claimed a signature to write down what it found, after the budget ends.
+_GRACE_SECONDS = 30
+
+
+class Ledger:
+    def __init__(self, run_folder: str, budget: float) -> None:
+        self._budget = budget
+        # Each by signature: the pid that diagnoses it, the seconds that it took, and the diagnosed crash.
+        self._claims, self._spent, self._found = (Notices(run_folder, name) for name in ("claims", "spent", "found"))
+
+    def once(self, signature: str, diagnose: Callable[[float], Crash]) -> Crash:
+        """Calls `diagnose` with the seconds that are left, unless another process has, or is doing so now."""
+        if not self._claims.claim(signature, os.getpid()):
+            deadline = time.monotonic() + self._seconds_left() + _GRACE_SECONDS
+            while not self._found.read(signature) and self._is_claimed(signature) and time.monotonic() < deadline:
+                time.sleep(0.05)
+        found: Crash | None = self._found.read(signature)
+        if found is None:
+            began = time.monotonic()
+            try:
+                found = diagnose(self._seconds_left())
+                self._found.post(signature, found)
+            finally:
+                self._claims.post(signature, None)
+                self._spent.post(signature, time.monotonic() - began)
+        return found
+
+    def _seconds_left(self) -> float:
+        return self._budget - float(sum(self._spent.read_all()))
+
+    def _is_claimed(self, signature: str) -> bool:
+        holder = self._claims.read(signature)
+        return bool(holder) and backend.is_alive(holder)
+
+
+class Diagnostician:
+    def __init__(
+        self,
+        config: pytest.Config,
+        invocation: Invocation,
+        run_folder: str,
+        say: Callable[[str], None],
+        cancellation: Cancellation,
+    ) -> None:
+        self._config, self._invocation, self._say, self._cancellation = config, invocation, say, cancellation
+        self._ledger = Ledger(run_folder, config.stash[SETTINGS].diagnose_budget)
+
+    def diagnose(self, death: Death) -> Crash:
+        """The crash with its verdict and experiments. These are run once for each signature."""
+        crash = death.crash
+        try:
+            found = self._ledger.once(crash.signature, lambda seconds: self._experiment(death, seconds))
+        except Exception as error:  # A fault of ours must not cost the crash.
+            return replace(crash, notes=(*crash.notes, f"Diagnosis failed: {error!r}"))
+        notes = crash.notes
+        if found.nodeid != crash.nodeid:
+            notes += (f"The diagnosis is that of {found.nodeid}, which has the same signature.",)
+        diagnosed = replace(crash, verdict=found.verdict, experiments=found.experiments, notes=notes)
+        return masked(diagnosed, secrets_of_run(self._invocation, death.isolation))
+
+    def _experiment(self, death: Death, seconds: float) -> Crash:
+        with Trials(self._config, self._invocation, death, seconds, self._say, self._cancellation) as trials:
+            verdict, scenario, experiments = find_scenario(trials)
+            for name, experiment in follow_ups(trials):
+                try:
+                    experiments.append(experiment(scenario))
+                except OutOfTime as reason:
+                    experiments.append(Experiment(name, finding=f"left undone: {reason}"))
+        return replace(death.crash, verdict=verdict, experiments=tuple(experiments))
 
 
 def diagnose_in_session(config: pytest.Config, crash: Crash, death: Death | None) -> Crash:
     recorder = recorder_of(config)
     if recorder is None or recorder.spec.run_folder is None:  # an experiment itself, or a remote worker
         return crash
-    if recorder.progress.interrupted or recorder.shared.oversight.winds_up:
+    if recorder.progress.interrupted or recorder.shared.watcher.winds_up:
         return crash
     if death is None or death.isolation:
         # It happened in this process, or in a child that began as its copy.

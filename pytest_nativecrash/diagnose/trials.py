@@ -9,21 +9,21 @@ from typing import NamedTuple
 import pytest
 
 from ..analysis.command import Rerun
-from ..analysis.names import frame_label
+from ..analysis.frames import frame_label
 from ..analysis.signature import generalised
-from ..child.ending import death_of
-from ..child.launcher import Launcher
-from ..compat.options import pinned_options
-from ..compat.serialize import field_of
-from ..ipc import journal
-from ..ipc.cancel import Cancellation
-from ..ipc.child_spec import Isolation
-from ..ipc.death import Death
-from ..ipc.invocation import Invocation
+from ..child.launcher import PytestLauncher
+from ..integration.options import pinned_options
+from ..integration.serialize import field_of
 from ..model import Crash
-from ..report.safety import clip
+from ..outcome.ending import death_of
+from ..process import journal
+from ..process.cancel import Cancellation
+from ..process.invocation import Invocation
+from ..process.journal import Death
+from ..process.spec import Isolation
+from ..process.stdlib import open, os, shutil, tempfile, time
+from ..report.lines import clip
 from ..settings import SETTINGS
-from ..system.stdlib import open, os, shutil, tempfile, time
 
 _TERMINAL_BYTES = 1 << 14
 
@@ -69,7 +69,7 @@ class Trials:
         self.death, self.crash = death, death.crash
         self._isolation = (death.isolation or Isolation())._replace(expect=None, match=None)
         self._deadline = time.monotonic() + seconds
-        self._launchers: dict[str, Launcher] = {}
+        self._launchers: dict[str, PytestLauncher] = {}
         self.folder = os.path.realpath(tempfile.mkdtemp(prefix="pytest-nativecrash-"))
 
     def __enter__(self) -> Trials:
@@ -105,8 +105,8 @@ class Trials:
         if launcher:  # A program that runs under valgrind cannot be read from outside, and is many times slower.
             spec = spec._replace(contact=None, isolation=None)
         with open(shared.path("terminal"), "wb") as output, self._cancellation.listening():
-            process = children.spawn(spec, self._environment(env), launcher, output)
-            returncode = children.watch(process, self._deadline)
+            process = children.spawn_pytest(spec, self._environment(env), launcher, output)
+            returncode = children.wait_for_exit(process, self._deadline)
         death = death_of(shared, process.pid, returncode, self.invocation)
         self._check_time()
         events, _ = journal.read_events(shared)
@@ -150,10 +150,10 @@ class Trials:
             *(f for f in wanted if f not in self.death.files),
         )
 
-    def _launcher(self, gdb_mode: str) -> Launcher:
+    def _launcher(self, gdb_mode: str) -> PytestLauncher:
         if gdb_mode not in self._launchers:
             options = {"gdb_mode": gdb_mode, "cores": None, "announces": False}
-            self._launchers[gdb_mode] = Launcher(self._config, self._cancellation, self.folder, **options)
+            self._launchers[gdb_mode] = PytestLauncher(self._config, self._cancellation, self.folder, **options)
         return self._launchers[gdb_mode]
 
     def _check_time(self) -> None:

@@ -12,13 +12,12 @@ from typing import NamedTuple
 
 from ..analysis.blame import culprit_of
 from ..analysis.command import VALGRIND_ENV, VALGRIND_OPTIONS
-from ..analysis.cython import with_pyx_names
-from ..analysis.names import base_name, frame_label
+from ..analysis.frames import base_name, frame_label, with_pyx_names
+from ..analysis.pyx_lines import in_pyx
 from ..analysis.roles import Role, role_of
 from ..model import Experiment, Frame
 from ..outcome.records import with_source
 from ..report.lines import place
-from ..unwind.dwarf.cython import in_pyx
 from .trials import Scenario, Trials
 
 #: The kinds that damage a heap come first.

@@ -3,37 +3,39 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..analysis.hangs import is_blocked_at_exit
 from ..analysis.printed import with_last_words, with_printed, with_python_stacks
-from ..analysis.stuck import is_blocked_at_exit
-from ..compat.serialize import field_of, has_passed, phase_of
+from ..backend import backend
 from ..evidence import NO_FRAMES, Evidence
-from ..ipc.death import Death
-from ..ipc.invocation import Invocation
-from ..ipc.journal import Began, Configured, Event, HeldBack, Logged, MarkedXfail
-from ..ipc.observation import Observation, observe
-from ..ipc.shared_state import SharedState
-from ..ipc.status import Phase
-from ..ipc.whereabouts import LeftThread, read_whereabouts
+from ..integration.serialize import field_of, has_passed, phase_of
+from ..logs import read_python_stacks, read_traces
 from ..model import STUCK_KINDS, Crash
-from ..system import CAN_HOLD
-from ..system.stdlib import os, signal, time
-from ..traces import read_python_stacks, read_traces, windows_death
+from ..process.invocation import Invocation
+from ..process.journal import (
+    Began,
+    Configured,
+    Death,
+    Event,
+    HeldBack,
+    LeftThread,
+    Logged,
+    MarkedXfail,
+    read_whereabouts,
+)
+from ..process.observation import Observation, observe
+from ..process.shared_state import SharedState
+from ..process.status import Phase
+from ..process.stdlib import os, signal, time
 from .history import what_came_before
 from .output import SCANNED_BYTES, dump_of, last_errors, last_output, printed_lines
 from .places import in_doctest
 from .records import observed_record, subprocess_records
 
-if CAN_HOLD:
-    from ..system.procfs import oom_kills
-
-_PLATFORM = None if CAN_HOLD else {"win32": "windows", "darwin": "macos"}.get(sys.platform, "portable")
 _FLUSH_FAILED = 120  # Python's own exit status when it cannot flush at shutdown
-_ABORTED = 3  # how the C runtime of Windows ends a process after SIGABRT
 _TSAN_STATUS = 66
 _TSAN_OPTION = re.compile(r"\bexitcode=(\d+)")
 _TSAN_COUNT = re.compile(rb"ThreadSanitizer: reported (\d+) warnings")
@@ -188,31 +190,15 @@ def _ended_well(shared: SharedState, returncode: int, observation: Observation |
         return False
     if observation:
         # A gdb that hung at its breakpoint in `_exit` leaves a SIGTRAP behind.
-        return bool(shared.oversight.lost_gdb and observation.evidence.signal == "SIGTRAP")
+        return bool(shared.watcher.lost_gdb and observation.evidence.signal == "SIGTRAP")
     if returncode == -signal.SIGINT:  # Python's way to end after a KeyboardInterrupt
         return True
     return returncode in (shared.progress.exit_status, _FLUSH_FAILED)
 
 
 def _as_seen(evidence: Evidence, returncode: int, shared: SharedState) -> Evidence:
-    evidence = replace(evidence, forked_from_threads=shared.oversight.forked_from_threads, platform=_PLATFORM)
-    if evidence.kind in ("timeout", "killed"):
-        return evidence
-    if shared.oversight.lost_gdb and evidence.signal == "SIGTRAP":  # at gdb's breakpoint in `_exit`
-        return replace(evidence, kind="exit", signal=None)
-    if sys.platform == "win32" and (death := windows_death(returncode)):
-        return replace(evidence, kind=death.kind, signal=death.signal, message=death.message)
-    if sys.platform == "win32" and returncode == _ABORTED and b"error: Aborted" in shared.tail("faulthandler", 1 << 20):
-        return replace(evidence, signal="SIGABRT")
-    if returncode >= 0:
-        return replace(evidence, exit_status=returncode)
-    if evidence.signal or evidence.kind:  # We ended it, so this is not its own signal.
-        return evidence
-    name = next((known.name for known in signal.Signals if known == -returncode), f"SIG{-returncode}")
-    evidence = replace(evidence, signal=name)
-    if name == "SIGKILL" and CAN_HOLD and oom_kills() > shared.oversight.oom_kills:
-        return replace(evidence, kind="out-of-memory", message="the kernel killed a process for memory just then")
-    return evidence
+    evidence = replace(evidence, forked_from_threads=shared.watcher.forked_from_threads)
+    return backend.decode_exit(evidence, returncode, shared)
 
 
 def _next_phase(logged: Phase, reports: Sequence[Any]) -> Phase:
@@ -226,12 +212,10 @@ def _what_is_missing(crash: Crash, shared: SharedState) -> tuple[str, ...]:
     if not any(frame.language == "native" for frame in crash.frames) and not crash.notes:
         if crash.signal == "SIGKILL":
             notes.append("There is no stack because SIGKILL gives no warning.")
-        elif shared.oversight.lost_gdb:
+        elif shared.watcher.lost_gdb:
             notes.append(f"{NO_FRAMES} gdb hung or died, and no handler of ours ran.")
-        elif CAN_HOLD:
-            notes.append(f"{NO_FRAMES} the process died without running our handler.")
         else:
-            notes.append(f"{NO_FRAMES} they are read on Linux (x86-64, AArch64) only.")
+            notes.append(f"{NO_FRAMES} {backend.why_no_frames}.")
     is_captured = shared.progress.captures or shared.progress.relays_stderr
     if not crash.message and crash.kind not in _SILENT_KINDS and not is_captured:
         notes.append("There is no message because the process's output was not captured; run with --capture=fd.")

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from types import FunctionType, TracebackType
 from typing import Any
 
-from ..compat.serialize import field_of
+from ..integration.serialize import field_of
 from ..model import Crash, Frame, NativeCrash
+from ..process.debug_log import ignoring
 from ..report.headline import headline
-from ..report.safety import printable
-from ..system.debug_log import ignoring
+from ..report.lines import printable
 
 _INNERMOST_FRAMES = 100
 

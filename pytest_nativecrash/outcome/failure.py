@@ -9,14 +9,13 @@ from typing import Any
 import pytest
 
 from ..analysis.masking import masked
-from ..compat.invocation import invocation_of
-from ..compat.reporting import plain_longrepr, prepend_to_longrepr
-from ..ipc.death import Death
+from ..integration.options import invocation_of
+from ..integration.reporting import plain_longrepr, prepend_to_longrepr
 from ..model import Advice, Crash
+from ..process.journal import Death
 from ..report import text
 from ..report.headline import headline
-from ..report.safety import printable
-from ..report.section import SECTION, is_own_death
+from ..report.lines import SECTION, is_own_death, printable
 from .records import secrets_of_run
 
 #: Set where crashes are to be diagnosed before they are reported.

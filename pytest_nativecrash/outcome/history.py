@@ -6,11 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..compat.serialize import field_of, has_passed, phase_of
-from ..ipc import journal
-from ..ipc.child_spec import Parameters
-from ..ipc.death import Death
-from ..ipc.journal import Event
+from ..integration.serialize import field_of, has_passed, phase_of
+from ..process import journal
+from ..process.journal import Death, Event
+from ..process.spec import Parameters
 
 
 class History:

@@ -6,12 +6,12 @@ import sys
 from collections.abc import Iterable
 
 from ..analysis.masking import masked_text, secrets_in_environment, secrets_in_record, secrets_in_words
-from ..ipc.observation import Observation
-from ..ipc.shared_state import SharedState
 from ..model import Crash
+from ..process.observation import Observation
+from ..process.shared_state import SharedState
+from ..process.stdlib import os
+from ..report.lines import clip, printable
 from ..report.output import without_traces
-from ..report.safety import clip, printable
-from ..system.stdlib import os
 
 # A sanitizer's report or a trace of templates can be this long.
 SCANNED_BYTES = 1 << 18

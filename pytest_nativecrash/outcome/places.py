@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..evidence import Evidence
-from ..ipc.whereabouts import Doctest
 from ..model import Frame
-from ..system.debug_log import ignoring
-from ..system.stdlib import open, os
+from ..process.debug_log import ignoring
+from ..process.journal import Doctest
+from ..process.stdlib import open, os
 
 _EXAMPLE = re.compile(r"<doctest (.+)\[(\d+)\]>")
 # The kernel names each cell by a hash of its source.

@@ -7,7 +7,7 @@ import traceback
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..ipc.invocation import Invocation
+from ..process.invocation import Invocation
 
 if TYPE_CHECKING:
     from ..model import Crash
@@ -40,8 +40,8 @@ def _read(error: BaseException, nodeid: str | None, phase: str | None, invocatio
     text = f"{name}: {str(error)[:_LONGEST_TEXT]}"
     if not _NATIVE.search(text) or name.endswith("CollectError"):
         return None
+    from ..logs import read_traces
     from ..model import Frame, Thread
-    from ..traces import read_traces
     from .records import record_of
 
     evidence = next((found for found in read_traces(text.splitlines()) if not found.fatal), None)

@@ -1,27 +1,100 @@
-"""Evidence to a record, with what only a live run knows: the test, the phase, the command and the source."""
+"""Which releases a crash happened in.
+
+Recognises an extension that was built against NumPy 1 in a process that has loaded NumPy 2.
+
+Evidence to a record, with what only a live run knows: the test, the phase, the command and the source.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
+import re
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..analysis import analyse
+from ..analysis.frames import base_name
 from ..analysis.masking import masked, secrets_in_environment, secrets_in_record, secrets_in_words, without_values
 from ..analysis.printed import with_printed
+from ..backend import backend
 from ..evidence import Evidence
-from ..ipc.child_spec import Isolation
-from ..ipc.invocation import Invocation
-from ..ipc.observation import Observation, one_for_each_process
-from ..ipc.shared_state import SharedState
-from ..model import Crash, Frame
-from ..system.debug_log import ignoring
-from ..system.stdlib import open, os
-from ..traces import read_traces
-from .environment import environment_of
-from .numpy_abi import numpy_mismatch
+from ..logs import read_traces
+from ..model import STUCK_KINDS, Advice, Crash, Environment, Frame
+from ..process.debug_log import ignoring
+from ..process.invocation import Invocation
+from ..process.observation import Observation, one_for_each_process
+from ..process.shared_state import SharedState
+from ..process.spec import Isolation
+from ..process.stdlib import mmap, open, os
 from .output import dump_of, own_secrets, printed_lines
 from .places import in_notebook
+
+_INSTALLED = re.compile(r"(.*[/\\](?:site|dist)-packages)[/\\](.+)")
+_FIELD = re.compile(r"^(Name|Version): *(\S+)", re.MULTILINE)
+
+# NumPy 2 moved this library from `numpy/core`. NumPy 1.26 has only Python files in `numpy/_core`.
+_NUMPY_2 = re.compile(r"/numpy/_core/_multiarray_umath\.[^/]*so$")
+# An extension holds the name of the module from which it takes NumPy's C API. The headers of NumPy 2, and pybind11
+# from 2.12 on, also hold the new name.
+_OLD_NAMES = (b"numpy.core._multiarray_umath\0", b"numpy.core.multiarray\0")
+_NEW_NAME = b"numpy._core"
+_LARGEST_SEARCHED = 1 << 28
+
+
+def environment_of(crash: Crash) -> Environment:
+    libraries = dict.fromkeys(frame.library for frame in crash.frames if frame.library)
+    owners = filter(None, map(_owner, libraries))
+    # Another program may be no Python, or another one.
+    is_our_python = crash.process != "subprocess" or not crash.command or crash.command[0] == sys.executable
+    return Environment(sys.version.partition(" ")[0] if is_our_python else None, backend.describe(), dict(owners))
+
+
+@functools.lru_cache(maxsize=256)
+def _owner(library: str) -> tuple[str, str] | None:
+    """Not `importlib.metadata`, which makes an object of each file of each distribution, and which tests may mock."""
+    installed = _INSTALLED.fullmatch(os.path.normpath(library))
+    if not installed:
+        return None
+    folder, relative = installed[1], installed[2].replace("\\", "/")
+    package = re.split(r"[./]", relative)[0].lower()
+    with ignoring(OSError):
+        names = [name for name in os.listdir(folder) if name.endswith(".dist-info")]
+        for name in sorted(names, key=lambda name: package not in name.lower()):
+            if f"\n{relative}," in "\n" + _text(os.path.join(folder, name, "RECORD")):
+                fields = dict(reversed(_FIELD.findall(_text(os.path.join(folder, name, "METADATA")))))
+                return (fields["Name"], fields["Version"]) if len(fields) == 2 else None
+    return None
+
+
+def _text(path: str) -> str:
+    with ignoring(OSError), open(path, encoding="utf-8", errors="replace") as file:
+        return file.read()
+    return ""
+
+
+def numpy_mismatch(crash: Crash, libraries: Sequence[str]) -> Iterator[Advice]:
+    """`libraries` are the paths of those that the process had loaded."""
+    library = crash.culprit.library if crash.culprit else None
+    if library and crash.kind not in STUCK_KINDS and any(map(_NUMPY_2.search, libraries)) and _needs_numpy_1(library):
+        yield Advice(
+            "numpy-abi",
+            f"{base_name(library)} was built for NumPy 1, and NumPy 2 is loaded, whose C structures differ. "
+            "Rebuild it against NumPy 2 (with pybind11 2.12 or later, if it uses that), or install 'numpy<2'.",
+        )
+
+
+@functools.lru_cache(maxsize=64)
+def _needs_numpy_1(library: str) -> bool:
+    with (
+        ignoring(OSError, ValueError),
+        open(library, "rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        is_old = len(data) <= _LARGEST_SEARCHED and any(data.find(name) >= 0 for name in _OLD_NAMES)
+        return is_old and data.find(_NEW_NAME) < 0
+    return False
 
 
 def record_of(
@@ -67,7 +140,9 @@ def subprocess_records(
         else:
             lines = b"\n".join([observation.printed, observation.dump]).decode(errors="replace").split("\n")
         printed = list(read_traces(lines))
-        if observation.is_hearsay and not any(trace.signal == observation.evidence.signal for trace in printed):
+        if observation.signal_from_shell_status and not any(
+            trace.signal == observation.evidence.signal for trace in printed
+        ):
             continue
         # The subprocesses share one stream, so with several messages in it there is no telling whose is whose.
         if len({trace.message for trace in printed if trace.message}) > 1:

@@ -7,9 +7,16 @@ from typing import Any
 
 import pytest
 
-from ..compat.fixtures import tear_down_for
-from ..compat.hooks import Proceed, implementations_of, intercept, run_protocol_plainly, wrappers_of_others
-from ..compat.wrappers import is_wrapper, through
+from ..integration.fixtures import tear_down_for
+from ..integration.hooks import (
+    Proceed,
+    implementations_of,
+    intercept,
+    is_wrapper,
+    run_protocol_plainly,
+    through,
+    wrappers_of_others,
+)
 
 __tracebackhide__ = True
 

@@ -43,7 +43,7 @@ class Results:
             return
         if not (self._reports or self.warned or config.stash[SETTINGS].json_path):
             return
-        from ..compat.reporting import write_line
+        from ..integration.reporting import write_line
         from ..model import Crash
 
         self._gathered = [(report, [*map(Crash.from_json, report.native_crashes)]) for report in self._reports]
@@ -83,8 +83,9 @@ def publish_each(
 
     With `add`, the crashes join a report that has been written. Returns the lines to print, and what went wrong.
     """
-    from ..report import document, github
-    from ..system.stdlib import os
+    from ..process.stdlib import os
+    from ..report import files as document
+    from ..report import github
 
     lines, problems = [], []
     if name := config.stash[SETTINGS].json_path:

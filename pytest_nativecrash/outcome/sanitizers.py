@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import pytest
 
-from ..compat.reporting import plain_longrepr
-from ..ipc.invocation import Invocation
+from ..integration.reporting import plain_longrepr
+from ..logs import read_traces
 from ..model import Crash
+from ..process.invocation import Invocation
+from ..process.stdlib import os
 from ..report.headline import headline
-from ..system.stdlib import os
-from ..traces import read_traces
 from .records import record_of
 
 _MOST_REPORTS = 20

@@ -7,9 +7,9 @@ from typing import Any
 
 import pytest
 
-from ..compat.reporting import count_as_collected, forget_last_failed
-from ..ipc.death import Death
+from ..integration.reporting import count_as_collected, forget_last_failed
 from ..model import Crash
+from ..process.journal import Death
 from ..report.headline import headline
 from ..settings import SETTINGS
 from .failure import attach

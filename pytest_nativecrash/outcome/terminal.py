@@ -11,8 +11,7 @@ import pytest
 
 from ..model import Crash
 from ..report import summary, text
-from ..report.lines import Line
-from ..report.section import SECTION, is_own_death
+from ..report.lines import SECTION, Line, is_own_death
 
 Gathered = Sequence[tuple[Any, list[Crash]]]
 #: The first test that was printed with each signature and path to the fault.

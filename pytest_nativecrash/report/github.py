@@ -10,7 +10,7 @@ from pathlib import PurePath
 
 from ..model import Crash
 from .headline import headline
-from .safety import clip, printable
+from .lines import clip, printable
 from .summary import group, tests_of
 from .text import plain
 

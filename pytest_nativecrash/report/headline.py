@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from ..analysis.blame import is_runner, runs_tests
-from ..analysis.names import base_name, frame_label
+from ..analysis.frames import base_name, frame_label
+from ..analysis.hangs import Wait, deadlock, wait_in
 from ..analysis.roles import Role, role_of
-from ..analysis.waits import Wait, deadlock, wait_in
 from ..model import STUCK_KINDS, Crash, Thread
-from .safety import clip, printable
+from .lines import clip, printable
 
 _SENTENCES = {
     "segfault": "Invalid memory access",

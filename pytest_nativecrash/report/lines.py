@@ -1,4 +1,9 @@
-"""The unit of a rendered report, and the wording that its parts share."""
+"""The unit of a rendered report, and the wording that its parts share.
+
+Keeps text from tests and libraries from acting on a terminal, an XML parser or a CI runner.
+
+Where a crash stands in a test's report.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +12,20 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..model import Frame
+from ..model import Crash, Frame
 
 _WIDEST_PLACE = 48
 _WIDEST_VALUES = 140
 _INSTALLED = re.compile(r".*[/\\](?:(?:site|dist)-packages|lib(?:64)?/python\d[\d.t]*)[/\\]")
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,32}m")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+# GitHub obeys `::name` at the start of a line. It, Azure and TeamCity obey `##name[` anywhere.
+_LINE_COMMAND = re.compile(r"^([^\S\n]*):(?=:)", re.MULTILINE)
+_INLINE_COMMAND = re.compile(r"#(?=#[a-z]{0,16}\[)")
+
+#: The title under which a crash is added to a report that has a text of its own.
+SECTION = "native crash"
 
 
 class Line(NamedTuple):
@@ -56,3 +70,17 @@ def values(frame: Frame, indent: str) -> Iterator[Line]:
             else:
                 rows.append(text)
         yield from (Line(f"{indent}{title}: {row}", "faint") for row in rows)
+
+
+def printable(text: str) -> str:
+    text = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], _COLOUR.sub("", text.replace("\r\n", "\n")))
+    return _INLINE_COMMAND.sub("# ", _LINE_COMMAND.sub(r"\1: ", text))
+
+
+def clip(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def is_own_death(crash: Crash) -> bool:
+    """Such a crash is the failure itself."""
+    return crash.fatal and crash.process != "subprocess"

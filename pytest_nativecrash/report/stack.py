@@ -7,11 +7,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ..analysis.blame import is_runner
-from ..analysis.names import base_name, frame_label, library_place
+from ..analysis.frames import base_name, frame_label, library_place
 from ..analysis.roles import Role, is_borrowed, is_plumbing, role_of
 from ..model import Frame
-from .lines import Line, counted, place, short_place, values
-from .safety import clip
+from .lines import Line, clip, counted, place, short_place, values
 
 _NAME_COLUMN = 66
 _LONGEST_NAME = 200

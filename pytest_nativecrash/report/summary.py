@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from ..analysis.blame import native_call
-from ..analysis.names import base_name, frame_label
+from ..analysis.frames import base_name, frame_label
 from ..analysis.roles import Role, is_borrowed, role_of
 from ..model import Crash, Frame
-from .safety import clip, printable
+from .lines import clip, printable
 
 _TESTS_SHOWN = 5
 _LINES_SHOWN = 20

@@ -9,13 +9,12 @@ from dataclasses import replace
 from itertools import chain
 
 from ..analysis.blame import is_users, python_location_of, runs_tests
-from ..analysis.names import frame_label
-from ..analysis.stuck import idle_subprocesses
+from ..analysis.frames import frame_label
+from ..analysis.hangs import idle_subprocesses
 from ..model import STUCK_KINDS, Crash, Frame
 from .headline import has_python, headline, in_other_python_thread, is_in_test, sentence
-from .lines import Line, counted, place, values
+from .lines import Line, clip, counted, place, printable, values
 from .output import without_message
-from .safety import clip, printable
 from .summary import path_to_fault
 from .threads import thread_lines
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..analysis.blame import culprit_of, is_users
-from ..analysis.leaks import is_extensions, is_leak
+from ..analysis.hangs import Wait, chain_from, deadlock, wait_in
+from ..analysis.kind import is_extensions, is_leak
 from ..analysis.mistakes import rivals
 from ..analysis.roles import Role, role_of
-from ..analysis.waits import Wait, chain_from, deadlock, wait_in
 from ..model import STUCK_KINDS, SUSPENDED, Crash, Frame, Thread
 from .headline import is_in_test
 from .lines import Line, counted

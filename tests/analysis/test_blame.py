@@ -11,7 +11,7 @@ import pytest
 
 from pytest_nativecrash import Frame, Thread
 from pytest_nativecrash.analysis import analyse
-from pytest_nativecrash.analysis.cython import with_pyx_names
+from pytest_nativecrash.analysis.frames import with_pyx_names
 from pytest_nativecrash.evidence import Evidence
 
 from ..support import GUARD, by_id, native_line, need

@@ -10,7 +10,7 @@ from pytest_nativecrash import Frame, Thread
 from pytest_nativecrash.analysis import analyse
 from pytest_nativecrash.analysis.command import VALGRIND_OPTIONS, Rerun
 from pytest_nativecrash.evidence import Evidence
-from pytest_nativecrash.ipc.invocation import Invocation
+from pytest_nativecrash.process.invocation import Invocation
 
 from ..support import FREE_THREADED, need
 

@@ -5,11 +5,11 @@ from hypothesis import given, settings, strategies
 
 from pytest_nativecrash import Frame, Thread
 from pytest_nativecrash.analysis import analyse
-from pytest_nativecrash.analysis.names import short_name
-from pytest_nativecrash.analysis.recursion import MOST_FRAMES, fold_recursion
+from pytest_nativecrash.analysis.frames import MOST_FRAMES, fold_recursion, short_name
 from pytest_nativecrash.demangle import demangle
 from pytest_nativecrash.evidence import Evidence
-from pytest_nativecrash.report import document, text
+from pytest_nativecrash.report import files as document
+from pytest_nativecrash.report import text
 
 seeded = settings(derandomize=True, deadline=None)
 SITE = "/v/lib/python3.11/site-packages"

@@ -5,7 +5,7 @@ import math
 import pytest
 from hypothesis import given, settings, strategies
 
-from pytest_nativecrash.diagnose.bisect import smallest
+from pytest_nativecrash.diagnose.repeatability import smallest
 
 from ..support import GUARD, ISOLATE, XDIST, blamed, by_id, native_line, need
 

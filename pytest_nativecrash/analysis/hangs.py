@@ -1,0 +1,97 @@
+"""Which of a stuck test's subprocesses may be the cause, and which only wait for the others.
+
+Who waits for whom in a stuck process.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import re
+from collections.abc import Sequence
+
+from ..model import Crash, Frame, Thread, crashed_frames
+from .blame import culprit_of, native_call
+from .frames import base_name
+from .roles import Role, role_of
+
+_WAITS_FOR_CHILD = re.compile(r"(?:_+(?:GI_+|libc_)?)?(?:wait(?:pid|id|3|4)?|sigsuspend)(?:@.*)?")
+#: The innermost Python frames of a pool's worker that has no work.
+_POOL_FILES = re.compile(r"[/\\]multiprocessing[/\\](?:connection|queues|synchronize)\.py$")
+_POOL_LOOPS = ("worker", "_process_worker")
+
+_MUTEX = re.compile(r"pthread_mutex_(?:cond_)?lock")
+_CONDITION = re.compile(r"pthread_cond_(?:timed|clock)wait")
+_OTHER_WAIT = re.compile(r"pthread_(?:cond|barrier|rwlock|mutex|once)|sem_|^syscall$")
+
+
+def native_place(threads: tuple[Thread, ...]) -> Frame | None:
+    """Where a Python process stands in an extension. A program with no Python has no other code to stand in."""
+    frames = crashed_frames(threads)
+    culprit = culprit_of(frames)
+    has_python = any(frame.language == "python" for frame in frames)
+    if culprit and role_of(culprit) is Role.EXTENSION and not _waits_for_child(frames):
+        return culprit if has_python or culprit.function else None
+    return None
+
+
+def idle_subprocesses(crashes: Sequence[Crash]) -> list[Crash]:
+    """Those that a report can leave out, since they wait for work or for their own children."""
+    stuck = (crash for crash in crashes if crash.process == "subprocess" and crash.kind in ("timeout", "killed"))
+    return [crash for crash in stuck if _waits_for_child(crash.frames) or _waits_for_work(crash.frames)]
+
+
+def is_blocked_at_exit(frames: Sequence[Frame]) -> bool:
+    """Tell whether Python has begun to shut down, and waits for its non-daemon threads."""
+    return any(frame.function == "_shutdown" and base_name(frame.file or "") == "threading.py" for frame in frames)
+
+
+def _waits_for_child(frames: Sequence[Frame]) -> bool:
+    return any(_WAITS_FOR_CHILD.fullmatch(frame.function or "") for frame in native_call(frames)[:4])
+
+
+def _waits_for_work(frames: Sequence[Frame]) -> bool:
+    callers = (frame for frame in frames if frame.language == "python" and not _POOL_FILES.search(frame.file or ""))
+    caller = next(callers, None)
+    return bool(caller and caller.function in _POOL_LOOPS and re.search("multiprocessing|futures", caller.file or ""))
+
+
+class Wait(enum.Enum):
+    MUTEX = enum.auto()
+    GIL = enum.auto()
+    #: glibc's own function for a join has a name only with debug files, so this is any wait of no other kind.
+    JOIN = enum.auto()
+
+
+def wait_in(frames: Sequence[Frame]) -> Wait | None:
+    """What the C library's frames of a sleeping thread say that it waits for."""
+    runtime = list(itertools.takewhile(lambda frame: role_of(frame) is Role.RUNTIME, frames))
+    names = [frame.function for frame in runtime if frame.function]
+    caller = frames[len(runtime)] if len(runtime) < len(frames) else None
+    if any(map(_MUTEX.search, names)):
+        return Wait.MUTEX
+    if any(map(_CONDITION.search, names)) and caller and role_of(caller) is Role.INTERPRETER:
+        # Python's locks are semaphores. In a stripped interpreter, no other timed wait is on a condition.
+        is_gil = caller.function is None or any(frame.function == "take_gil" for frame in frames[: len(runtime) + 2])
+        return Wait.GIL if is_gil else None
+    return None if any(map(_OTHER_WAIT.search, names)) else Wait.JOIN
+
+
+def chain_from(first: Thread, threads: Sequence[Thread]) -> list[Thread]:
+    """That thread, the one that it waits for, and so on, each once."""
+    by_id = {thread.id: thread for thread in threads if thread.id is not None}
+    chain = [first]
+    while (following := by_id.get(chain[-1].waits_for or 0)) and all(following is not seen for seen in chain):
+        chain.append(following)
+    return chain
+
+
+def deadlock(threads: Sequence[Thread]) -> list[Thread]:
+    """Threads that wait for each other in a circle. One that holds up the test's thread comes before any other."""
+    for thread in sorted(threads, key=lambda thread: not thread.crashed):
+        if thread.waits_for is not None:
+            chain = chain_from(thread, threads)
+            ids = [member.id for member in chain]
+            if chain[-1].waits_for is not None and chain[-1].waits_for in ids:
+                return chain[ids.index(chain[-1].waits_for) :]
+    return []

@@ -1,0 +1,1 @@
+"""One folder for each operating system. Each implements the `Backend` protocol of `backend.py`."""

@@ -1,0 +1,117 @@
+"""The backend for Linux on x86-64 and AArch64, where a dying process waits while its watcher reads it from outside.
+
+This file is loaded in every watched process, so it imports the watcher's side on demand.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ...process.debug_log import ignoring
+from ...process.stdlib import ctypes, os
+from ..portable import Portable
+from . import procfs
+from .libc import SPARE_SIGNAL, die_with_parent, libc
+
+if TYPE_CHECKING:
+    from ...backend import Backend, DumpListener, Handlers, Monitor, ProcessState, Symbols
+    from ...evidence import Evidence
+    from ...process.cancel import Cancellation
+    from ...process.channel import Contact
+    from ...process.launcher import WatchOptions
+    from ...process.shared_state import SharedState
+
+#: These flags of `fallocate` make a hole and keep the file's size.
+_PUNCH_HOLE = 0b11
+
+
+class Linux(Portable):
+    can_fork = True
+    can_use_gdb = True
+    may_change_user = os.geteuid() == 0
+    spare_signal: int | None = SPARE_SIGNAL
+    why_no_frames = "the process died without running our handler"
+    platform = None
+
+    def describe(self) -> str:
+        system, c_library = os.uname(), ""
+        with ignoring(ValueError, OSError):
+            c_library = os.confstr("CS_GNU_LIBC_VERSION") or ""
+        return f"linux-{system.machine} {system.release} {c_library}".strip()
+
+    def arm(self, shared: SharedState, contact: Contact | None) -> Handlers:
+        die_with_parent()
+        if contact is None:
+            return super().arm(shared, contact)
+        from .handlers import Hold
+
+        return Hold(contact, shared)
+
+    def thread_count(self) -> int:
+        try:
+            return os.stat("/proc/self/task").st_nlink - 2
+        except OSError:
+            return 1
+
+    def flush_c_streams(self) -> None:
+        libc.fflush(None)
+
+    def fork_hazard(self) -> str | None:
+        from .fork_hazards import unforkable_runtime
+
+        return unforkable_runtime()
+
+    def snapshot(self, own_folder: str) -> ProcessState:
+        from .fork_hazards import Snapshot
+
+        return Snapshot(own_folder)
+
+    def channel_address(self) -> str:
+        """Give an abstract address, which has no trouble with its length and leaves no file."""
+        return f"\0pytest-nativecrash-{os.urandom(12).hex()}"
+
+    def listen_for_dumps(self) -> DumpListener:
+        from .listener import Listener
+
+        return Listener(self.channel_address())
+
+    def monitor(self, listener: DumpListener | None, options: WatchOptions, cancellation: Cancellation) -> Monitor:
+        from .listener import Listener
+        from .monitor import LinuxMonitor
+
+        assert isinstance(listener, Listener)
+        return LinuxMonitor(listener, options, cancellation)
+
+    def import_ahead(self) -> None:
+        from . import fork_hazards, monitor, responder  # noqa: F401
+
+    def decode_exit(self, evidence: Evidence, returncode: int, shared: SharedState) -> Evidence:
+        from dataclasses import replace
+
+        if evidence.kind not in ("timeout", "killed") and shared.watcher.lost_gdb and evidence.signal == "SIGTRAP":
+            return replace(evidence, kind="exit", signal=None)  # It stood at gdb's breakpoint in `_exit`.
+        decoded = super().decode_exit(evidence, returncode, shared)
+        if not evidence.signal and decoded.signal == "SIGKILL" and procfs.oom_kills() > shared.watcher.oom_kills:
+            return replace(decoded, kind="out-of-memory", message="the kernel killed a process for memory just then")
+        return decoded
+
+    def end_tree(self, pid: int, folder: str) -> None:
+        procfs.kill_dependants(pid, folder)
+
+    def heeds(self, pid: int, signal: int) -> bool:
+        return SPARE_SIGNAL in procfs.signals_in(pid, "SigCgt") and signal not in procfs.signals_in(pid, "SigIgn")
+
+    def is_deadlocked(self, pid: int) -> bool:
+        return procfs.endless_wait(pid) is not None
+
+    def symbols_in(self, folders: Sequence[str]) -> Symbols:
+        from .unwind.later import SymbolFolders
+
+        return SymbolFolders(list(folders))
+
+    def free_start_of(self, descriptor: int, size: int) -> None:
+        libc.fallocate(descriptor, _PUNCH_HOLE, ctypes.c_long(0), ctypes.c_long(size))
+
+
+BACKEND: Backend = Linux()

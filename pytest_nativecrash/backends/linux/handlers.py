@@ -1,0 +1,246 @@
+"""Arms a process so that it waits for its watcher when it dies. Linux only; docs/how-it-works.md has the reasons.
+
+A sanitizer ends its process with a bare system call. This has it held first, as at `exit()`, for its stacks.
+
+PyTorch's DataLoader workers install fault handlers that end the process without calling the earlier ones.
+"""
+
+from __future__ import annotations
+
+import importlib
+from multiprocessing import current_process
+from typing import Any
+
+from ...backend import Handlers, backend
+from ...process.channel import WATCHER_SECONDS, Contact
+from ...process.debug_log import ignoring
+from ...process.files import Descriptor
+from ...process.forking import callers, has_own_threads, is_our_fork
+from ...process.shared_state import SharedState
+from ...process.status import Stage
+from ...process.stdlib import ctypes, faulthandler, mmap, os, signal, socket, time
+from ..portable.handlers import LAST_SIGNALS, dump_at
+from .libc import EXIT_SIGNAL, FAULTS, PARK_MARKER, PARKED_SIGNALS, die_with_parent, libc
+from .listener import WAKE
+from .procfs import fatal_signal_blocked, parked_thread, shows_parking
+
+_PR_SET_PTRACER = 0x59616D61
+_CLOSE_RANGE = 436  # the system call
+_SA_ONSTACK = 0x08000000
+_DEFAULT, _IGNORE = 0, 1
+
+# After a fault, a thread that no watcher has come for wakes up and goes on dying. A trap does not come again when its
+# handler returns, so that thread stays parked however long the watcher is busy.
+_SLEEP, _PAUSE = (ctypes.cast(function, ctypes.c_void_p).value for function in (libc.sleep, libc.pause))
+_UNCLAIMED = (_DEFAULT, _SLEEP, _PAUSE)
+# Any handler that ran in a parked thread would end its wait, and a trap would then be forgotten. So all signals are
+# blocked there, but for the fatal ones, the C library's own (32 to 34) and those that the watcher needs.
+_OPEN_WHILE_PARKED = {*PARKED_SIGNALS, 32, 33, 34, EXIT_SIGNAL, PARK_MARKER + 1}
+_PARK_MASK = sum(1 << number - 1 for number in range(1, 65) if number not in _OPEN_WHILE_PARKED)
+
+# The sanitizer's callback takes no argument, and one in Python would need the GIL. So this is `raise(EXIT_SIGNAL)` as
+# machine code, which the address of `raise` follows.
+_RAISE = {
+    # mov $EXIT_SIGNAL, %edi; jmp *0(%rip)
+    "x86_64": b"\xbf" + EXIT_SIGNAL.to_bytes(4, "little") + b"\xff\x25\0\0\0\0",
+    # mov w0, #EXIT_SIGNAL; ldr x16, 12; br x16; nop
+    "aarch64": (0x52800000 | EXIT_SIGNAL << 5).to_bytes(4, "little") + bytes.fromhex("70000058 00021fd6 1f2003d5"),
+}
+
+
+class _Action(ctypes.Structure):
+    _fields_ = (
+        ("handler", ctypes.c_size_t),
+        ("mask", ctypes.c_uint64 * 16),
+        ("flags", ctypes.c_int),
+        ("restorer", ctypes.c_size_t),
+    )
+
+
+class Hold(Handlers):
+    """Signal handlers belong to the process, so there is one of these at a time: `Hold.current`."""
+
+    current: Hold | None = None
+    waits_for_watcher = True
+
+    def __init__(self, contact: Contact, shared: SharedState | None = None) -> None:
+        """A test's subprocess has no shared state, and does not park: it is to die promptly, of its true signal."""
+        self.contact, self._shared = contact, shared
+        self._socket = Descriptor(self._connect)
+        # Parking that the watcher cannot see would swallow the signal. The Python stack then goes to a file.
+        self._dump_file = shared.appender("faulthandler") if shared and not shows_parking() else None
+        if shared:
+            shared.progress.exit_address = ctypes.cast(libc["_exit"], ctypes.c_void_p).value
+        previous, Hold.current = Hold.current, self
+        self.arm()
+        libc.prctl(_PR_SET_PTRACER, ctypes.c_ulong(contact.pid), 0, 0, 0)
+        current_process()._config["nativecrash"] = _Token(contact)  # type: ignore[attr-defined]
+        if previous:
+            previous._socket.close()
+        else:
+            self.catch_exit()
+            hold_at_sanitizer_exit()
+            os.register_at_fork(after_in_child=_arm_forked_subprocess, after_in_parent=_note_fork)
+
+    def arm(self) -> None:
+        """Puts faulthandler over parking, except on signals that a runtime such as the JVM has taken."""
+        before = {number: _action_of(number) for number in FAULTS}
+        faulthandler.disable()
+        parks = self._shared and not self._dump_file
+        for number in PARKED_SIGNALS:
+            if _action_of(number).handler in _UNCLAIMED:
+                park = _Action(_SLEEP if number in FAULTS else _PAUSE, (_PARK_MASK,), _SA_ONSTACK)
+                _set_action(number, park if parks else _Action())
+        if self._dump_file:
+            dump_at(LAST_SIGNALS, self._dump_file.number)
+        faulthandler.enable(self._socket.number)
+        for number, action in before.items():
+            if action.handler not in (*_UNCLAIMED, _action_of(number).handler):
+                _set_action(number, action)
+        if _action_of(EXIT_SIGNAL).handler == _DEFAULT:
+            # A normal shutdown unregisters faulthandler before `exit()` raises the signal.
+            _set_action(EXIT_SIGNAL, _Action(_IGNORE))
+        faulthandler.register(EXIT_SIGNAL, self._socket.number)
+        if _action_of(signal.SIGTERM).handler in (_DEFAULT, _action_of(EXIT_SIGNAL).handler):
+            self._catch_termination()
+
+    def cancel_timed_dump(self) -> None:
+        faulthandler.cancel_dump_traceback_later()
+
+    def reclaim(self) -> None:
+        if faulthandler.is_enabled():
+            faulthandler.enable(self._socket.number)
+
+    def wait_if_dying(self) -> None:
+        pid = os.getpid()
+        deadline = time.monotonic() + WATCHER_SECONDS
+        while backend.thread_count() > 1 and parked_thread(pid) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        if backend.thread_count() > 1 and (thread := parked_thread(pid)):  # No watcher has come, so it dies unread.
+            number = signal.Signals[fatal_signal_blocked(thread) or "SIGABRT"]
+            _set_action(number, _Action())
+            os.kill(pid, number)
+
+    def catch_exit(self) -> None:
+        """Exit handlers run last to first, so calling this again gets ahead of libraries loaded since."""
+        libc["__cxa_atexit"](libc["raise"], ctypes.c_void_p(EXIT_SIGNAL), None)
+
+    def check(self) -> None:
+        die_with_parent()  # The kernel forgets this when a test changes the process's user.
+        if not self._socket.is_intact():
+            self._socket.reopen()
+            if self._dump_file and not self._dump_file.is_intact():
+                self._dump_file.reopen()
+            self.arm()
+        elif _action_of(signal.SIGTERM).handler == _DEFAULT:  # as Python leaves it after a handler of its own
+            self._catch_termination()
+
+    def before_exit(self) -> None:
+        """Freeing a process's memory takes longer than a short test, and the watcher need not wait for it.
+
+        The descriptors are closed first, since the next test may want the same port or lock.
+        """
+        if self._shared and backend.thread_count() == 1 and self._socket.is_intact():
+            own = self._socket.number
+            ranges = (0, own - 1), (own + 1, 2**31 - 1)
+            if not any(libc.syscall(_CLOSE_RANGE, *map(ctypes.c_long, (*ends, 0))) for ends in ranges):
+                self._shared.progress.stage = Stage.LEFT
+                with ignoring(OSError):
+                    os.write(own, WAKE)
+
+    def _catch_termination(self) -> None:
+        """A job is often ended as a group. The process still dies of SIGTERM, once the watcher has let it."""
+        faulthandler.unregister(signal.SIGTERM)
+        faulthandler.register(signal.SIGTERM, self._socket.number, all_threads=False, chain=True)
+
+    def _connect(self) -> int:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+            sender.setblocking(True)
+            # With the smallest buffer, faulthandler blocks after a few writes.
+            sender.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
+            with ignoring(OSError):  # No watcher in reach: writes fail, and the process just dies.
+                sender.connect(self.contact.dumps or "")
+            return sender.detach()
+
+
+class _Token:
+    """multiprocessing pickles this for each spawned process, and unpickling it arms that process."""
+
+    def __init__(self, contact: Contact) -> None:
+        self._contact = contact
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _arm_spawned_subprocess, (self._contact, _is_starting_torch_worker())
+
+
+def _arm_spawned_subprocess(contact: Contact, is_torch_worker: bool) -> _Token:
+    if Hold.current is None:
+        _arm_subprocess(contact, is_torch_worker)
+    return _Token(contact)
+
+
+def _arm_forked_subprocess() -> None:
+    if Hold.current and not is_our_fork():
+        _arm_subprocess(Hold.current.contact, _is_starting_torch_worker())
+
+
+def _arm_subprocess(contact: Contact, is_torch_worker: bool) -> None:
+    with ignoring(OSError):
+        hold = Hold(contact)
+        if is_torch_worker:
+            _stay_above_torch(hold._socket.number)
+
+
+def _note_fork() -> None:
+    if Hold.current and Hold.current._shared and not is_our_fork():
+        Hold.current._shared.progress.forked_with_threads = has_own_threads()
+
+
+def _action_of(number: int) -> _Action:
+    action = _Action()
+    libc.sigaction(number, None, ctypes.byref(action))
+    return action
+
+
+def _set_action(number: int, action: _Action) -> None:
+    libc.sigaction(number, ctypes.byref(action), None)
+
+
+def hold_at_sanitizer_exit() -> None:
+    """Only a preloaded runtime is found, as ASan's and TSan's must be."""
+    if not hasattr(libc, "__sanitizer_set_death_callback"):
+        return
+    address_of_raise = ctypes.cast(libc["raise"], ctypes.c_void_p).value or 0
+    code = _RAISE[os.uname().machine] + address_of_raise.to_bytes(8, "little")
+    # Not a Python object, which would be unmapped before LeakSanitizer runs.
+    map_page = libc["mmap"]
+    map_page.restype = ctypes.c_void_p
+    size, flags = ctypes.c_size_t(mmap.PAGESIZE), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    page = ctypes.c_void_p(map_page(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, ctypes.c_long(0)))
+    with ignoring(OSError):
+        if page.value == ctypes.c_void_p(-1).value:
+            raise OSError("no page for the sanitizer's callback")
+        ctypes.memmove(page, code, len(code))
+        if libc.mprotect(page, size, mmap.PROT_READ | mmap.PROT_EXEC):
+            raise OSError("the sanitizer's callback may not be executed")
+        libc["__sanitizer_set_death_callback"](page)
+
+
+def _is_starting_torch_worker() -> bool:
+    return any(frame.f_globals.get("__name__") == "torch.utils.data.dataloader" for frame in callers())
+
+
+def _stay_above_torch(descriptor: int) -> None:
+    """In a worker. faulthandler does call the earlier handler, so PyTorch's still has its say."""
+    try:
+        module: Any = importlib.import_module("torch.utils.data._utils.signal_handling")
+        install = module._set_worker_signal_handlers
+    except (ImportError, AttributeError):
+        return
+
+    def install_beneath() -> None:
+        faulthandler.disable()
+        install()
+        faulthandler.enable(descriptor)
+
+    module._set_worker_signal_handlers = install_beneath

@@ -1,0 +1,30 @@
+"""The C library, and the signals that a watched process and its watcher agree on. Linux only."""
+
+from __future__ import annotations
+
+from ...process.stdlib import ctypes, os, signal
+
+FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
+#: faulthandler does not know the last three, so they are seen by parking alone.
+PARKED_SIGNALS = (*FAULTS, signal.SIGTRAP, signal.SIGSYS, signal.SIGXCPU)
+#: Raised by `exit()`. It also makes faulthandler print the Python stacks.
+EXIT_SIGNAL = 47
+#: It interrupts a child that ignores SIGINT, and asks a program whether Python still runs.
+SPARE_SIGNAL = 48
+#: Blocked, while the next signal is not, only in a parked thread.
+PARK_MARKER = 49
+
+_PR_SET_PDEATHSIG = 1
+
+IS_ARM = os.uname().machine == "aarch64"
+#: The system call.
+FUTEX = 98 if IS_ARM else 202
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def die_with_parent() -> None:
+    parent = os.getppid()
+    libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+    if os.getppid() != parent:
+        os._exit(1)

@@ -1,0 +1,270 @@
+"""What Linux tells about another process. A process that is gone gives empty answers.
+
+The environment of another process on Linux, with the variables that it has set since it started.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+import struct
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from ...process.debug_log import ignoring
+from ...process.stdlib import ctypes, open, os, signal, time
+from .libc import FUTEX, PARK_MARKER, PARKED_SIGNALS
+
+_FORKED_WITHOUT_EXEC = 0x40
+_PRIVATE_WAITS = (128, 137)  # FUTEX_WAIT_PRIVATE, FUTEX_WAIT_BITSET_PRIVATE
+
+_MOST_VARIABLES = 4096
+_LONGEST_VARIABLE = 1 << 17
+_POINTER = struct.Struct("P")
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    executable: bool
+    file_offset: int
+    path: str
+    #: The file has been removed, and another may have its name.
+    is_deleted: bool = False
+
+
+def read(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
+def thread_ids(pid: int) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
+def state(tid: int) -> str:
+    """R, S, D, T (stopped), t (stopped by a tracer), Z, or "" when gone."""
+    return next(iter(_stat(tid)), "")
+
+
+def parent_of(pid: int) -> int:
+    fields = _stat(pid)
+    return int(fields[1]) if fields else 0
+
+
+def is_bare_fork(pid: int) -> bool:
+    fields = _stat(pid)
+    return bool(fields and int(fields[6]) & _FORKED_WITHOUT_EXEC)
+
+
+def command_of(pid: int) -> tuple[str, ...]:
+    line = read(f"/proc/{pid}/cmdline")
+    return tuple(line.removesuffix("\0").split("\0")) if line else ()
+
+
+def is_older(pid: int, moment: float) -> bool:
+    """Than that time.monotonic(), for certain: the kernel counts in ticks."""
+    fields = _stat(pid)
+    born = (int(fields[19]) + 1) / os.sysconf("SC_CLK_TCK") if fields else 0
+    return born - time.clock_gettime(time.CLOCK_BOOTTIME) < moment - time.monotonic()
+
+
+def ending_signal(pid: int) -> int:
+    """Of a process that has not been reaped; 0 if it exited."""
+    fields = _stat(pid)
+    return int(fields[49]) & 0x7F if len(fields) > 49 else 0
+
+
+def status_field(tid: int, name: str) -> str:
+    return read(f"/proc/{tid}/status").partition(f"\n{name}:")[2].partition("\n")[0].strip()
+
+
+def signals_in(tid: int, field: str) -> set[int]:
+    mask = int(status_field(tid, field) or "0", 16)
+    return {number for number in range(1, mask.bit_length() + 1) if mask >> number - 1 & 1}
+
+
+def fatal_signal_blocked(tid: int) -> str | None:
+    """A handler blocks its own signal while it runs. A fault comes before the abort that it leads to."""
+    blocked = signals_in(tid, "SigBlk")
+    fatal = [number.name for number in PARKED_SIGNALS if number in blocked]
+    return fatal[0] if 0 < len(fatal) <= 2 else None
+
+
+def is_parked(tid: int) -> bool:
+    return int(status_field(tid, "SigBlk") or "0", 16) >> PARK_MARKER - 1 & 0b11 == 0b01
+
+
+def parked_thread(pid: int) -> int | None:
+    return next(filter(is_parked, thread_ids(pid)), None)
+
+
+@functools.cache
+def shows_parking() -> bool:
+    """Try out whether a parked thread can be seen here. gVisor's /proc, for one, shows no blocked signals."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [PARK_MARKER])
+    try:
+        return parked_thread(os.getpid()) is not None
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def stack_pointer(tid: int) -> int | None:
+    """Known only while the thread is not running."""
+    fields = read(f"/proc/{tid}/syscall").split()
+    return int(fields[-2], 16) if len(fields) > 2 else None
+
+
+def endless_wait(pid: int) -> tuple[str, ...] | None:
+    """Not None while each thread waits, with no timeout, for another of the process. It changes if one wakes."""
+    marks = []
+    for tid in thread_ids(pid):
+        call = read(f"/proc/{tid}/syscall").split()
+        if len(call) < 5 or call[0] != str(FUTEX) or int(call[2], 16) & 0xFF not in _PRIVATE_WAITS or call[4] != "0x0":
+            return None
+        marks.append(status_field(tid, "voluntary_ctxt_switches"))
+    return tuple(marks) or None
+
+
+def mappings(pid: int) -> list[Mapping]:
+    found = []
+    for line in read(f"/proc/{pid}/maps").splitlines():
+        addresses, permissions, offset, _, _, *path = line.split(maxsplit=5)
+        start, end = (int(address, 16) for address in addresses.split("-"))
+        name = "".join(path).removesuffix(" (deleted)")
+        found.append(Mapping(start, end, "x" in permissions, int(offset, 16), name, line.endswith(" (deleted)")))
+    return found
+
+
+def read_memory(pid: int, address: int, size: int) -> bytes:
+    """May return less than was asked for."""
+    try:
+        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+            return os.pread(memory.fileno(), size, address)
+    except (OSError, OverflowError):
+        return b""
+
+
+def send(pid: int, number: int) -> None:
+    with ignoring(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+def wait_until_stopped(pid: int, seconds: float = 2) -> None:
+    deadline = time.monotonic() + seconds
+    while any(state(tid) in ("R", "S", "D") for tid in thread_ids(pid)) and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def dependants(pid: int, folder: str, spared: Collection[int] = ()) -> list[int]:
+    """The descendants of `pid`, and orphans that still write to its capture files in `folder`.
+
+    The `spared` are left out with all of theirs.
+    """
+    parents = {other: parent_of(other) for other in _pids()}
+    ours = set(_ancestors(os.getpid(), parents))
+    roots = {pid, *(other for other in parents if other not in ours and _writes_into(other, folder))}
+    lines = {other: set(_ancestors(other, parents)) for other in sorted(parents) if other != pid}
+    others = set(spared) - set(_ancestors(pid, parents))
+    return [other for other, line in lines.items() if line & roots and not line & others]
+
+
+def kill_dependants(pid: int, folder: str) -> None:
+    for other in dependants(pid, folder):
+        send(other, signal.SIGKILL)
+
+
+def oom_kills() -> int:
+    """How often the kernel has killed for memory, in this control group or failing that on this machine."""
+    groups = dict(line.split(":", 2)[1:] for line in read("/proc/self/cgroup").splitlines())
+    for path in (
+        f"/sys/fs/cgroup{groups.get('', '')}/memory.events",
+        f"/sys/fs/cgroup/memory{groups.get('memory', '')}/memory.oom_control",
+        "/proc/vmstat",
+    ):
+        if match := re.search(r"^oom_kill (\d+)", read(path), re.MULTILINE):
+            return int(match[1])
+    return 0
+
+
+def _stat(pid: int) -> list[str]:
+    return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
+def _pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def _ancestors(pid: int, parents: dict[int, int]) -> Iterator[int]:
+    for _ in parents:  # bounded, since pids can be reused while the table is read
+        if not pid:
+            return
+        yield pid
+        pid = parents.get(pid, 0)
+
+
+def _writes_into(pid: int, folder: str) -> bool:
+    try:
+        return any(os.path.dirname(os.readlink(f"/proc/{pid}/fd/{number}")) == folder for number in (1, 2))
+    except OSError:
+        return False
+
+
+def variables_of(pid: int) -> list[str]:
+    """Returns `NAME=value` texts: first those from its start, then the present ones. Unreadable ones are left out."""
+    entries: list[bytes] = []
+    with ignoring(OSError, ValueError, OverflowError, struct.error):
+        with open(f"/proc/{pid}/environ", "rb") as file:
+            entries += file.read().split(b"\0")
+        for entry in _present_variables(pid):
+            entries.append(entry)
+    return [os.fsdecode(entry) for entry in dict.fromkeys(entries) if entry]
+
+
+def _present_variables(pid: int) -> Iterator[bytes]:
+    """/proc does not show what `setenv` has added, so this follows the C library's `environ` through memory."""
+    address = _address_of_environ(pid)
+    if address is None:
+        return
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+
+        def pointer_at(place: int) -> int:
+            return int(_POINTER.unpack(os.pread(memory.fileno(), _POINTER.size, place))[0])
+
+        table = pointer_at(address)
+        for index in range(_MOST_VARIABLES):
+            if not (entry := pointer_at(table + index * _POINTER.size)):
+                break
+            text = os.pread(memory.fileno(), 512, entry)
+            if b"\0" not in text:
+                text = os.pread(memory.fileno(), _LONGEST_VARIABLE, entry)
+            yield text.partition(b"\0")[0]
+
+
+def _address_of_environ(pid: int) -> int | None:
+    """The variable lies at the same offset as ours, in a process that has loaded the same file."""
+    own = ctypes.addressof(ctypes.c_void_p.in_dll(ctypes.CDLL(None), "environ"))
+    # It may lie in the nameless memory that follows its file, so the file is the last one that starts before it.
+    start, path = max((start, path) for path, start in _load_addresses(os.getpid()).items() if start <= own)
+    theirs = _load_addresses(pid).get(path)
+    return None if theirs is None else theirs + own - start
+
+
+def _load_addresses(pid: int) -> dict[bytes, int]:
+    with open(f"/proc/{pid}/maps", "rb") as file:
+        rows = [line.split(maxsplit=5) for line in file]
+    # Only the loader maps code. A debugging library may map the same file again, to read it.
+    addresses: dict[bytes, int] = {}
+    latest_start: dict[bytes, int] = {}
+    for span, permissions, offset, _, _, path in (row for row in rows if len(row) == 6):
+        if int(offset, 16) == 0:
+            latest_start[path] = int(span.partition(b"-")[0], 16)
+        if b"x" in permissions and path in latest_start:
+            addresses.setdefault(path, latest_start[path])
+    return addresses

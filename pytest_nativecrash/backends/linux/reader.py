@@ -1,0 +1,130 @@
+"""Gets the most out of one stopped process: the unwinder, gdb where it adds something, a core, a prompt."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ...analysis import analyse
+from ...analysis.blame import culprit_of
+from ...analysis.dying import helper_depth
+from ...analysis.kind import may_be
+from ...evidence import Evidence
+from ...model import Advice
+from ...process.launcher import WatchOptions
+from ...process.stdlib import shutil, signal
+from ...report.headline import headline
+from . import procfs
+from .tool import ToolError
+from .unwind.client import Examination, Inspector, Request
+
+if TYPE_CHECKING:
+    from .gdb.cores_and_prompt import Cores
+    from .gdb.session import Gdb
+
+_HAS_ADDRESS = ("SIGSEGV", "SIGBUS")
+
+
+class ProcessReader:
+    def __init__(self, options: WatchOptions) -> None:
+        self._options = options
+        self.inspector = Inspector(options.tool_timeout, options.needed_next, options.debuginfod)
+        self._cores: Cores | None = None
+        self._own_gdb: Gdb | None = None
+
+    def perform(
+        self, request: Request, known: Evidence, tracer: Gdb | None, expected: str | None = None
+    ) -> tuple[Evidence, tuple[Advice, ...]]:
+        """`known` is what the watcher has seen; `tracer` is a gdb that is attached already.
+
+        `expected` is the signal or kind that a death test is to die of.
+        """
+        request = request._replace(with_locals=self._options.with_locals)
+        advice: tuple[Advice, ...] = ()
+        try:
+            if tracer and self._options.debuginfod:
+                tracer.use_debuginfod()
+            examination = self._examine(request, tracer)
+            evidence = _combined(known, examination.evidence)
+            if self._options.cores and not (expected and may_be(expected, evidence)):
+                advice = (self._save_core(request.pid, evidence, self._options.cores, tracer),)
+            thread_number = self._own_gdb.thread_numbers.get(examination.thread) if self._own_gdb else None
+        finally:
+            self._end_own_gdb()
+        if self._options.gdb_mode == "prompt" and known.kind != "killed":
+            self._open_prompt(request.pid, evidence, examination, thread_number)
+        return evidence, advice
+
+    def _examine(self, request: Request, tracer: Gdb | None) -> Examination:
+        mode = self._options.gdb_mode
+        first = None if tracer or mode == "prompt" else self.inspector.examine(request)
+        if first and not (first.falls_short and mode != "off" and shutil.which(self._options.gdb_program)):
+            return first
+        try:
+            second = self._examine_with(tracer or self._attached_gdb(request.pid), request)
+        except ToolError as error:
+            self._end_own_gdb()
+            if tracer:
+                raise
+            first = first or self.inspector.examine(request)
+            notes = (*first.evidence.notes, f"gdb added nothing because it {error}.")
+            return first._replace(evidence=replace(first.evidence, notes=notes))
+        return second if first is None or _native_depth(second) > _native_depth(first) else first
+
+    def _examine_with(self, gdb: Gdb, request: Request) -> Examination:
+        found = self.inspector.examine(request._replace(native=gdb.stacks(request.thread)))
+        if found.program_counter is None or request.stuck:
+            return found
+        return found._replace(evidence=replace(found.evidence, instruction=gdb.instruction_at(found.program_counter)))
+
+    def _attached_gdb(self, pid: int) -> Gdb:
+        from .gdb.session import Gdb
+
+        if self._own_gdb is None:
+            self._own_gdb = Gdb(self._options.gdb_path, pid, self._options.tool_timeout)
+            if self._options.debuginfod:
+                self._own_gdb.use_debuginfod()
+            self._own_gdb.attach(with_symbols=True)
+        return self._own_gdb
+
+    def _end_own_gdb(self) -> None:
+        if self._own_gdb:
+            # Queued first, so that the process stays stopped when its tracer goes.
+            procfs.send(self._own_gdb.pid, signal.SIGSTOP)
+            self._own_gdb.tool.end()
+        self._own_gdb = None
+
+    def _save_core(self, pid: int, evidence: Evidence, folder: str, tracer: Gdb | None) -> Advice:
+        from .gdb.cores_and_prompt import Cores
+
+        self._cores = self._cores or Cores(folder, self._options.gdb_program, self._options.core_limit)
+        return self._cores.save(pid, analyse(evidence), lambda: tracer or self._attached_gdb(pid))
+
+    def _open_prompt(self, pid: int, evidence: Evidence, examination: Examination, thread: str | None) -> None:
+        from .gdb.cores_and_prompt import open_prompt
+
+        culprit = culprit_of(evidence.frames[helper_depth(evidence) :])
+        level = examination.frames_cut + (evidence.frames.index(culprit) if culprit else 0)
+        open_prompt(self._options.gdb_path, pid, thread, level, headline(analyse(evidence)), self._options.debuginfod)
+
+
+def _native_depth(examination: Examination) -> int:
+    return sum(frame.library is not None for frame in examination.evidence.frames)
+
+
+def _combined(known: Evidence, found: Evidence) -> Evidence:
+    # `found` has a signal only when an earlier one led to the death that the watcher saw.
+    name = found.signal or known.signal
+    source = known if known.stack_pointer is not None and not found.signal else found
+    return replace(
+        found,
+        kind=None if name and known.kind == "exit" else known.kind,
+        signal=name,
+        message=known.message,
+        fault_address=source.fault_address if name in _HAS_ADDRESS else None,
+        stack_pointer=source.stack_pointer,
+        # The instruction of a `raise` or `exit` is the C library's, and tells nothing.
+        instruction=found.instruction if name not in (None, "SIGABRT") else None,
+        forked_from_threads=known.forked_from_threads,
+        notes=known.notes + found.notes,
+    )

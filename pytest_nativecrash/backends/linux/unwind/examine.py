@@ -1,0 +1,225 @@
+"""Reads a stopped process: which thread died, and every thread's stack. Runs in the inspector's process."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from ....analysis.blame import suspects
+from ....analysis.roles import Role, role_of, runs_python
+from ....evidence import NO_FRAMES, Evidence, Quote
+from ....model import SUSPENDED, Frame, Thread
+from .. import procfs
+from .client import Examination, Request
+from .merge import merge
+from .naming import Namer
+from .native.literals import quotes_before
+from .native.waits import awaited_thread, state_and_call
+from .python.objects import Unreadable
+from .python.threads import read_interpreter
+from .signal_frames import Context, context_at, trampoline_addresses
+from .stacks import MOST_GDB_FRAMES, Interpreter, NativeStacks, RawFrame, SystemCall
+from .symbols import AddressSpace
+
+_FRAMES_WITH_VALUES = 3
+#: How far from the fault to look for a library's last words, and for code that was compiled at run time.
+_INNER_FRAMES = 12
+_FREE_THREADED = re.compile(r"python3\.\d+t|cpython-3\d+t")
+_NO_JIT_NAMES = (
+    "A frame lies in code that was compiled at run time, which only gdb can name and unwind. "
+    "With gdb installed, --native-crash-gdb=auto asks it."
+)
+_NO_MUSL_TABLES = (
+    "The native stack ends early, in musl, which has no unwind tables. Its debug files have them (Alpine: musl-dbg)."
+)
+
+
+class _Stacks(NamedTuple):
+    native: NativeStacks
+    #: For the threads whose registers were read.
+    calls: dict[int, SystemCall | None]
+    python: Interpreter
+    notes: tuple[str, ...]
+
+
+class _Fault(NamedTuple):
+    #: How many frames of signal handlers stand on top of it.
+    depth: int = 0
+    context: Context | None = None
+    #: Set when this signal led to the one that the watcher saw.
+    first_signal: str | None = None
+
+
+def examine(request: Request) -> Examination:
+    pid = request.pid
+    # Before the unwinder attaches: detaching may set threads going.
+    stack_pointers = {tid: procfs.stack_pointer(tid) for tid in procfs.thread_ids(pid)}
+    space = AddressSpace(procfs.mappings(pid))
+    stacks = _read_stacks(request, space)
+    native = stacks.native
+    trampolines = trampoline_addresses(pid, {frame.address for frames in native.values() for frame in frames})
+    namer = Namer(space, trampolines, has_lines=request.native is not None)
+    handlers = {
+        tid: [n for n, frame in enumerate(frames) if frame.address in trampolines] for tid, frames in native.items()
+    }
+    crashed = request.thread or _thread_in_handler(native, handlers, namer) or pid
+
+    fault = _Fault()
+    if handlers.get(crashed) and not request.stuck:  # A stuck thread has no fault to start at.
+        fault = _fault(request, crashed, stack_pointers.get(crashed), native[crashed], handlers[crashed], space)
+    frames, context = native.get(crashed, [])[fault.depth :], fault.context
+    jumped_nowhere = context is not None and not space.code_at(context.program_counter)
+    if context and jumped_nowhere and request.native is None:
+        frames = _call_to_nowhere(context, space)
+
+    python = stacks.python.stacks
+    threads = []
+    for tid in dict.fromkeys([crashed, *stack_pointers]):
+        named = namer.named(frames if tid == crashed else native.get(tid, []), bool(python.get(tid)), tid == crashed)
+        merged = merge(_with_few_values(named) if tid == crashed else [*map(_bare, named)], python.get(tid, []))
+        threads.append(Thread(tid, procfs.read(f"/proc/{tid}/comm").strip() or None, tid == crashed, merged))
+    if request.stuck:
+        threads = [_with_wait(thread, stacks) for thread in threads]
+    threads += [Thread(state=SUSPENDED, frames=frames) for frames in stacks.python.awaiting]
+
+    outline = namer.outline(frames[:_INNER_FRAMES])
+    inner = list(itertools.takewhile(lambda pair: not runs_python(pair[1]), zip(frames, outline, strict=False)))
+    jit_frames = [frame for raw, frame in inner if space.is_compiled_at_run_time(raw.address)]
+    lacks_jit_names = any(frame.function is None for frame in jit_frames)
+    notes = list(stacks.notes)
+    if lacks_jit_names:
+        notes.append(_NO_JIT_NAMES)
+    if request.native and len(native.get(crashed, [])) == MOST_GDB_FRAMES:
+        notes.append(f"The stack is deeper than the {MOST_GDB_FRAMES:,} frames that gdb was asked for.")
+    ends_in_musl = space.uses_musl and bool(outline) and all(role_of(frame) is Role.RUNTIME for frame in outline)
+    if ends_in_musl:
+        notes.append(_NO_MUSL_TABLES)
+
+    holders = stacks.python.gil_holders
+    has_gil = holders is not None and not any(map(_FREE_THREADED.search, space.libraries))
+    evidence = Evidence(
+        signal=fault.first_signal,
+        fault_address=context.fault_address if context and not _was_sent(outline) else None,
+        stack_pointer=context.stack_pointer if context else None,
+        program_counter=frames[0].address if frames else None,
+        threads=tuple(threads) if any(thread.frames for thread in threads) else (),
+        stack_source="none" if not (native or python) else "live" if request.native is None else "gdb",
+        libraries=space.libraries,
+        notes=tuple(notes),
+        holds_gil=crashed in (holders or ()) if has_gil else None,
+        collecting=stacks.python.collecting,
+        in_jit_code=bool(jit_frames),
+        quotes=() if request.stuck else tuple(_quotes(pid, inner, threads[0].frames, space)),
+    )
+    lost = not frames or not space.code_at(frames[-1].address - 1)
+    # Inside musl gdb guesses: it loses the signal's frame, and takes variables for callers.
+    gdb_can_help = not (space.uses_musl and native)
+    falls_short = gdb_can_help and (jumped_nowhere or lost or lacks_jit_names)
+    return Examination(evidence, crashed, fault.depth, frames[0].address if frames else None, falls_short)
+
+
+def _read_stacks(request: Request, space: AddressSpace) -> _Stacks:
+    stacks = _Stacks(request.native or {}, {}, Interpreter({}), ())
+    if request.native is None:
+        try:
+            from .pystack_reader import native_stacks  # Where pystack is missing, the rest still works.
+
+            native, calls = native_stacks(request.pid, space)
+            stacks = stacks._replace(native=native, calls=calls)
+        except Exception as error:
+            stacks = stacks._replace(notes=(_why_no_frames(error),))
+    try:
+        return stacks._replace(python=_python_stacks(request, space))
+    except Exception as error:
+        # A program that is not Python has no such frames to miss.
+        inner = (raw for frames in stacks.native.values() for raw in frames[:100])
+        if not any(runs_python(space.place_of(raw.address, True)[1]) for raw in inner):
+            return stacks
+        return stacks._replace(notes=(*stacks.notes, f"The Python frames could not be read from outside: {error}"))
+
+
+def _python_stacks(request: Request, space: AddressSpace) -> Interpreter:
+    with contextlib.suppress(LookupError, ValueError, Unreadable):  # pystack may still manage, without the values.
+        if interpreter := read_interpreter(request.pid, space, request.with_locals):
+            return interpreter
+    from .pystack_reader import python_stacks
+
+    return python_stacks(request.pid)
+
+
+def _why_no_frames(error: Exception) -> str:
+    if isinstance(error, ImportError):
+        return f"{NO_FRAMES} pystack is not available for {sys.executable}: {error}"
+    if isinstance(error, PermissionError):
+        return (
+            f"{NO_FRAMES} ptrace was refused. In a container add --cap-add=SYS_PTRACE; "
+            "kernel.yama.ptrace_scope must be 0 or 1, and no other debugger may be attached."
+        )
+    return f"{NO_FRAMES} the unwinder failed: {error}"
+
+
+def _thread_in_handler(native: NativeStacks, handlers: dict[int, list[int]], namer: Namer) -> int | None:
+    """The thread that faulthandler runs in came first; later ones are parked."""
+
+    def rank(tid: int) -> tuple[bool, bool]:
+        called = namer.outline([native[tid][index - 1] for index in handlers[tid] if index])
+        return any(role_of(frame) is Role.INTERPRETER for frame in called), procfs.is_parked(tid)
+
+    return max((tid for tid in handlers if handlers[tid]), key=rank, default=None)
+
+
+def _fault(
+    request: Request, tid: int, sp: int | None, frames: list[RawFrame], handlers: list[int], space: AddressSpace
+) -> _Fault:
+    """`handlers` are the indexes of the thread's signal trampolines, innermost first."""
+    first_signal = procfs.fatal_signal_blocked(tid) if len(handlers) + request.in_hard_exit > 1 else None
+    # Of nested handlers the outermost is the crash, if its signal is a fatal one.
+    nested = handlers if first_signal or request.in_hard_exit else handlers[:1]
+    context = None
+    for index in nested:  # Each may have run on a stack of its own.
+        context = context_at(tid, sp, frames, index, space)
+        sp = context.stack_pointer if context else None
+    return _Fault(nested[-1] + 1, context, first_signal)
+
+
+def _was_sent(frames: list[Frame]) -> bool:
+    """A signal that was sent has no fault address, though an old one may be left in the registers."""
+    return any(re.search("kill|raise", frame.function or "") and role_of(frame) is Role.RUNTIME for frame in frames[:3])
+
+
+def _call_to_nowhere(context: Context, space: AddressSpace) -> list[RawFrame]:
+    """Nothing has run since the call, so its return address is still where the call has left it."""
+    caller = context.return_address
+    addresses = [context.program_counter, *([caller] if space.code_at(caller - 1) else [])]
+    return [RawFrame(address, Frame()) for address in addresses]
+
+
+def _with_wait(thread: Thread, stacks: _Stacks) -> Thread:
+    assert thread.id
+    state, call = state_and_call(thread.id, stacks.calls)
+    holders = stacks.python.gil_holders or ()
+    awaited = awaited_thread(thread.id, call, thread.frames, stacks.native, holders) if call else None
+    return replace(thread, state=state, waits_for=awaited)
+
+
+def _quotes(
+    pid: int, inner: list[tuple[RawFrame, Frame]], named: tuple[Frame, ...], space: AddressSpace
+) -> Iterator[Quote]:
+    for raw, place in inner:
+        if role_of(place) is Role.EXTENSION:
+            frame = next((f for f in named if (f.library, f.offset) == (place.library, place.offset)), place)
+            yield from quotes_before(pid, raw.address, frame, space)
+
+
+def _with_few_values(frames: list[Frame]) -> list[Frame]:
+    kept = suspects(frames[:100])[:_FRAMES_WITH_VALUES]
+    return [frame if frame in kept else _bare(frame) for frame in frames[:100]] + frames[100:]
+
+
+def _bare(frame: Frame) -> Frame:
+    return replace(frame, arguments=None, locals=None) if frame.arguments or frame.locals else frame

@@ -1,1 +1,0 @@
-"""What a report gains while its process lives on."""

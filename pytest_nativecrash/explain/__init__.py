@@ -1,0 +1,38 @@
+"""Saved files to crashes: logs, JSON reports and JUnit XML, told apart by their content."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from ..model import Crash
+from .logs import BadInput, decoded, read_log
+from .reports import read_junit, read_report
+
+__all__ = ["BadInput", "read_saved"]
+
+_REPORT = re.compile(r'\s*\{(?:\s*"version"\s*:|[^\n]*"crashes"\s*:\s*\[|\s*"crashes"\s*:)')
+# Read as a log, this would give the messages without their stacks.
+_WRAPPED_REPORT = re.compile(r'\s*(?:(?:```|//|/\*|#).*\n\s*){1,5}\{\s*"version"\s*: *\d+,\s*"crashes"')
+# A bug report in Markdown may start with a comment too.
+_XML = re.compile(r"\s*(?:<!--[^>]*-->\s*)*<(?:\?xml|!DOCTYPE (?!html)|testsuite|testcase)")
+
+
+def read_saved(stream: BinaryIO) -> Iterator[Crash]:
+    """Raises BadInput, with a reason of one line, for what cannot be read."""
+    try:
+        head, text = decoded(stream)
+        if _REPORT.match(head):
+            yield from read_report(text)
+        elif _WRAPPED_REPORT.match(head):
+            raise BadInput("a JSON report after a comment or a code fence; remove those lines")
+        elif _XML.match(head):
+            yield from read_junit(text)
+        else:
+            yield from read_log(text)
+    except (EOFError, zlib.error) as error:
+        raise BadInput(f"the gzip file is cut short or damaged ({error})") from None
+    except OSError as error:
+        raise BadInput(error.strerror or str(error)) from None

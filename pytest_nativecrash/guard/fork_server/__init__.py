@@ -1,1 +1,0 @@
-"""Restarts by fork: after the first crash a child collects once more, and stays to fork each later one."""

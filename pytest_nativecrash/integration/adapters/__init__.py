@@ -1,0 +1,35 @@
+"""Other plugins keep state in the process, which a crash or a child would lose. One file here for each."""
+
+from __future__ import annotations
+
+import pytest
+
+from .base import Adapter
+from .benchmark import Benchmark
+from .coverage import Coverage
+from .junit import JunitProperties
+from .randomness import Randomness
+from .reporters import Allure, JsonReport, TeamCity
+from .verdicts import Reruns, Subtests, Syrupy
+
+_KINDS: tuple[type[Adapter], ...] = (
+    Coverage,
+    Syrupy,
+    JunitProperties,
+    Subtests,
+    Allure,
+    Benchmark,
+    JsonReport,
+    TeamCity,
+    Reruns,
+    Randomness,
+)
+_ADAPTERS = pytest.StashKey[list[Adapter]]()
+
+
+def adapters_of(config: pytest.Config) -> list[Adapter]:
+    """Those that this run needs."""
+    if _ADAPTERS not in config.stash:
+        adapters = (kind(config) for kind in _KINDS)
+        config.stash[_ADAPTERS] = [adapter for adapter in adapters if adapter.is_needed()]
+    return config.stash[_ADAPTERS]

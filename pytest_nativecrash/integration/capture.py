@@ -1,0 +1,77 @@
+"""pytest's capture of output and of log records."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pytest
+
+from ..process.debug_log import ignoring
+from ..process.stdlib import open, os
+
+
+def capture_into(config: pytest.Config, open_file: Callable[[str], int]) -> bool:
+    """Swaps the files behind pytest's descriptor capture. False when descriptors are not captured."""
+    manager = config.pluginmanager.get_plugin("capturemanager")
+    if manager is None or manager._method != "fd" or manager._global_capturing is None:
+        return False
+    for name, capture in (
+        ("stdout", manager._global_capturing.out),
+        ("stderr", manager._global_capturing.err),
+    ):
+        file = open_file(name)
+        os.dup2(file, capture.tmpfile.fileno(), inheritable=False)
+        if capture._state == "started":
+            os.dup2(file, capture.targetfd)
+        os.close(file)
+        capture.snap = partial(_snap_unless_empty, capture)
+    return True
+
+
+def _snap_unless_empty(capture: Any) -> Any:
+    """pytest truncates each file after each phase, which costs much more for a file that has a name."""
+    capture.tmpfile.flush()
+    return type(capture).snap(capture) if os.fstat(capture.tmpfile.fileno()).st_size else capture.EMPTY_BUFFER
+
+
+def uncaptured_input(config: pytest.Config) -> int | None:
+    """The descriptor that stdin was before capture, which a child's debugger needs."""
+    capturing = getattr(config.pluginmanager.get_plugin("capturemanager"), "_global_capturing", None)
+    return getattr(getattr(capturing, "in_", None), "targetfd_save", None)
+
+
+def capturing(item: pytest.Item, phase: str) -> contextlib.AbstractContextManager[object]:
+    manager = item.config.pluginmanager.get_plugin("capturemanager")
+    return manager.item_capture(phase, item) if manager else contextlib.nullcontext()
+
+
+def capture_suspended(config: pytest.Config) -> contextlib.AbstractContextManager[object]:
+    manager = config.pluginmanager.get_plugin("capturemanager")
+    return manager.global_and_fixture_disabled() if manager else contextlib.nullcontext()
+
+
+def copy_log_records(config: pytest.Config, copy: Callable[[str], None]) -> None:
+    """Adds no handler, which the code under test could see."""
+    if plugin := config.pluginmanager.get_plugin("logging-plugin"):
+        handler = plugin.report_handler
+
+        def format_and_copy(record: object) -> str:
+            text: str = type(handler).format(handler, record)
+            copy(text)
+            return text
+
+        handler.format = format_and_copy
+
+
+def append_to_log_file(config: pytest.Config, path: str) -> None:
+    if plugin := config.pluginmanager.get_plugin("logging-plugin"):
+        plugin.log_file_handler.setStream(open(path, "a", encoding="utf-8")).close()
+
+
+def seek_to_end_of_log_file(config: pytest.Config) -> None:
+    if plugin := config.pluginmanager.get_plugin("logging-plugin"):
+        with ignoring(OSError, AttributeError):
+            plugin.log_file_handler.stream.seek(0, os.SEEK_END)

@@ -1,0 +1,44 @@
+"""How a child ended, whoever started it."""
+
+from __future__ import annotations
+
+from ..backend import backend
+from ..process.invocation import Invocation
+from ..process.journal import Began, Death, read_events
+from ..process.shared_state import SharedState
+from ..process.status import Stage
+
+
+def death_of(
+    shared: SharedState,
+    pid: int,
+    returncode: int,
+    invocation: Invocation,
+    only_test: str | None = None,
+    journal_start: int = 0,
+) -> Death | None:
+    """Return None if the child ended as it should. `journal_start` is where its own events begin."""
+    progress = shared.progress
+    as_announced = progress.has_finished and returncode == progress.exit_status and not shared.observed
+    if as_announced or progress.stage == Stage.REPLACED:
+        return None
+    if progress.stage == Stage.RETIRED and returncode == 0 and not shared.observed:
+        _end_dependants(pid, shared)
+        return None
+    from .conclude import conclude
+    from .history import as_journaled
+
+    events, end = read_events(shared, journal_start)
+    shared.journal.cut(end)  # A torn event would hide those that are added later.
+    if progress.stage == Stage.REENACTING and events and isinstance(events[-1], Began):
+        progress.stage = Stage.WORKING  # It had gone on to the next test, and not yet said so in its status.
+    death = conclude(shared, returncode, events, invocation, only_test)
+    if death:
+        _end_dependants(pid, shared)
+    return as_journaled(death, events) if death and not progress.write_error else death
+
+
+def _end_dependants(pid: int, shared: SharedState) -> None:
+    """Its servers and workers have nobody left to stop them. A watcher that saw it die has done so."""
+    if not shared.observed:
+        backend.end_tree(pid, shared.folder)

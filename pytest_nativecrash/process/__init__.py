@@ -1,0 +1,1 @@
+"""What every parent and child needs, whatever the system and without pytest: starting, talking and watching."""

@@ -1,0 +1,179 @@
+"""Hears of the programs that `subprocess` starts, and tells those that died of a fault from those that were ended.
+
+Only private methods that return at once are wrapped, so that no traceback or stack of a test shows a frame of ours.
+
+Notices when this process runs another program in its own place.
+"""
+
+from __future__ import annotations
+
+import functools
+import stat
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from ..backend import backend
+from .debug_log import ignoring
+from .forking import callers
+from .shared_state import SharedState
+from .status import Progress
+from .stdlib import open, os, signal, subprocess
+
+_FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGTRAP", "SIGSYS", "SIGXCPU")
+_FAULT_NAMES = {number.value: number.name for number in signal.Signals if number.name in _FAULTS}
+#: A shell exits with this plus the signal that ended its last command.
+_SHELL_BASE = 128
+_KEPT_BYTES = 1 << 18
+
+
+class DeadProgram(NamedTuple):
+    pid: int
+    command: tuple[str, ...]
+    signal: str
+    #: The end of its standard error. None if that was this process's own, and is no file.
+    printed: bytes | None
+    #: Only the exit status names the signal, as a shell's does.
+    signal_from_shell_status: bool
+
+
+class _Start(NamedTuple):
+    #: The descriptor that its standard error is a copy of, and that file just then.
+    descriptor: int
+    file: os.stat_result
+
+
+def note_end(shared: SharedState, progress: Progress, dead: DeadProgram | None) -> None:
+    """What a watched process does when one of its programs has ended."""
+    progress.others_output = shared.size("stderr")
+    if dead:
+        from ..evidence import NO_FRAMES, Evidence
+        from .observation import observe
+
+        note = f"{NO_FRAMES} a program that `subprocess` starts has no handler of ours."
+        observation = observe(shared, Evidence(signal=dead.signal, command=dead.command, notes=(note,)))
+        shared.inbox.post(
+            observation._replace(
+                pid=dead.pid, printed=dead.printed, signal_from_shell_status=dead.signal_from_shell_status
+            )
+        )
+        progress.has_posted = True
+
+
+class PopenListener:
+    def __init__(self, on_end: Callable[[DeadProgram | None], None]) -> None:
+        """`on_end` is called whenever a program is found to have ended."""
+        self._on_end = on_end
+        self._started: WeakKeyDictionary[Any, _Start] = WeakKeyDictionary()
+        #: The pid or the group, and the signal, of each fault that this process has sent.
+        self._sent: set[tuple[int, int]] = set()
+        self._hears_kills = self._hears_asyncio = False
+        popen = subprocess.Popen.__base__
+        if backend.has_signals:
+            _call_after(popen, "_get_handles", self._note_start)
+            _call_after(popen, "_handle_exitstatus", lambda process, _: self._note_end(process, process.returncode))
+
+    def _note_start(self, process: Any, handles: tuple[int, ...]) -> None:
+        descriptor = 2 if handles[-1] == -1 else handles[-1]
+        self._started[process] = _Start(descriptor, os.fstat(descriptor))
+        # An audit hook cannot be taken off. `subprocess.run` gives its caller no process to signal, so it needs none.
+        if not self._hears_kills and not _is_called_by_subprocess():
+            self._hears_kills = True
+            sys.addaudithook(self._audit)
+        if not self._hears_asyncio and (transports := sys.modules.get("asyncio.base_subprocess")):
+            self._hears_asyncio = True  # It reaps its programs itself.
+            _call_after(transports.BaseSubprocessTransport, "_process_exited", self._note_asyncio_end)
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("os.kill", "os.killpg") and arguments[1] in _FAULT_NAMES:
+            self._sent.add((abs(arguments[0]), arguments[1]))
+
+    def _note_asyncio_end(self, transport: Any, _: object) -> None:
+        self._note_end(transport._proc, transport.get_returncode())
+
+    def _note_end(self, process: Any, status: int) -> None:
+        start = self._started.pop(process, None)
+        number = -status if status < 0 else status - _SHELL_BASE
+        if start is None or number not in _FAULT_NAMES or (process.pid, number) in self._sent:
+            self._on_end(None)
+            return
+        words = [process.args] if isinstance(process.args, str | bytes | os.PathLike) else process.args
+        command = tuple(map(os.fsdecode, words))
+        self._on_end(DeadProgram(process.pid, command, _FAULT_NAMES[number], _printed(process, start), status > 0))
+
+
+def _call_after(owner: Any, name: str, note: Callable[[Any, Any], None]) -> None:
+    """`note` gets the object and what its method returned."""
+    method = getattr(owner, name)
+
+    @functools.wraps(method)
+    def call_and_note(self: object, *arguments: Any, **keywords: Any) -> Any:
+        result = method(self, *arguments, **keywords)
+        with ignoring(Exception):  # No fault of ours may reach the test.
+            note(self, result)
+        return result
+
+    setattr(owner, name, call_and_note)
+
+
+def _is_called_by_subprocess() -> bool:
+    return any(frame.f_code.co_name == "run" and frame.f_globals.get("__name__") == "subprocess" for frame in callers())
+
+
+def _printed(process: Any, start: _Start) -> bytes | None:
+    if not stat.S_ISREG(start.file.st_mode):
+        return None if start.descriptor == 2 else _communicated(process)
+    with ignoring(OSError):  # The test may have closed that file.
+        now = os.fstat(start.descriptor)
+        if os.path.samestat(now, start.file):
+            # pytest empties its capture files after each phase.
+            first = max(start.file.st_size if start.file.st_size <= now.st_size else 0, now.st_size - _KEPT_BYTES)
+            return _read_from(start.descriptor, first)
+    return b""
+
+
+def _read_from(descriptor: int, offset: int) -> bytes:
+    if not (path := backend.path_of_descriptor(os.getpid(), descriptor)):
+        return os.pread(descriptor, _KEPT_BYTES, offset)
+    with open(path, "rb") as file:  # The test's own may be for writing only.
+        return os.pread(file.fileno(), _KEPT_BYTES, offset)
+
+
+def _communicated(process: Any) -> bytes:
+    """`communicate` has read the pipes to their end by the time that it waits for the process."""
+    stream = "stderr" if process.stderr else "stdout"
+    for frame in callers():
+        if frame.f_code.co_name in ("communicate", "_communicate") and frame.f_locals.get("self") is process:
+            read = frame.f_locals.get(stream) or b""
+            if isinstance(read, str):
+                return read[-_KEPT_BYTES:].encode(errors="replace")
+            return (read if isinstance(read, bytes) else b"".join(read))[-_KEPT_BYTES:]
+    return b""
+
+
+def on_exec(note: Callable[[bool], None]) -> Callable[[], None]:
+    """`note` hears True before each `exec`, and False if it fails. Returns how to stop listening."""
+    os = sys.modules["os"]
+
+    def noting(execute: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(execute)
+        def note_and_execute(*arguments: Any, **keywords: Any) -> None:
+            note(True)
+            try:
+                execute(*arguments, **keywords)
+            finally:
+                note(False)
+
+        return note_and_execute
+
+    # The rest of the family calls these two.
+    wrappers: dict[str, Any] = {name: noting(getattr(os, name)) for name in ("execv", "execve")}
+    vars(os).update(wrappers)
+
+    def stop() -> None:
+        for name, wrapper in wrappers.items():
+            if getattr(os, name) is wrapper:
+                setattr(os, name, wrapper.__wrapped__)
+
+    return stop

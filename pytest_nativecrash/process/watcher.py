@@ -1,0 +1,203 @@
+"""Waits for a child: answers its requests, keeps its time limits, and passes a cancellation on.
+
+This is the part of watching that is the same on every system. The backend's `Monitor` notices and reads a crash.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..backend import Monitor
+from ..evidence import Evidence
+from .cancel import Cancellation, interrupt_signal
+from .channel import Channel, FinishReading, Join, NextTurn, Question, ReadSubprocesses
+from .debug_log import ignoring
+from .forking import Process
+from .shared_state import SharedState
+from .status import Phase, Stage
+from .stdlib import open, signal, time
+
+TICK_SECONDS = 0.25
+
+
+@dataclass
+class Watched:
+    """What a watcher keeps in mind about one process."""
+
+    pid: int
+    shared: SharedState
+    #: Its death has been posted already.
+    observed: bool = False
+    interrupt_forwarded: bool = False
+    #: When to kill it, if it has been let run on after its death was posted.
+    kill_at: float = 0
+    #: How much of its stderr file has been passed on.
+    relayed: int = 0
+    #: A sentence that says why gdb has stopped watching it.
+    gdb_trouble: str | None = None
+    #: The start of a limit, and the seconds since then that went into reading subprocesses.
+    excused: tuple[float, float] = (0, 0)
+    #: While all its threads wait for each other: a mark that changes if one wakes, and when that was first seen.
+    endless_wait: tuple[str, ...] | None = None
+    waiting_since: float = 0
+
+    @property
+    def seconds_excused(self) -> float:
+        return self.excused[1] if self.excused[0] == self.shared.progress.started else 0
+
+    def excuse(self, seconds: float) -> None:
+        """Keep time that we have taken from counting against the process's limit."""
+        self.excused = self.shared.progress.started, self.seconds_excused + seconds
+
+
+class Watcher:
+    def __init__(
+        self,
+        monitor: Monitor,
+        channel: Channel,
+        cancellation: Cancellation,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.monitor, self._channel, self._cancellation, self._clock = monitor, channel, cancellation, clock
+        self._watched = monitor.watched
+
+    def watch(self, process: Process, shared: SharedState, give_up_at: float | None = None) -> int | Question:
+        """Return the child's exit status or minus its signal, or else a question that only the caller can answer.
+
+        What was seen of a death is then in `shared`. At `give_up_at` the child is killed without being read. A child
+        that has announced its exit may still have to be reaped.
+        """
+        if process.pid not in self._watched:
+            self._take_on(process.pid, shared)
+        next_tick, question = self._clock() + TICK_SECONDS, None
+        try:
+            while (returncode := 0 if shared.progress.stage == Stage.LEFT else process.poll()) is None:
+                self.monitor.wait(self._channel.descriptors(), next_tick - self._clock())
+                if question := self._answer_questions(process):
+                    return question
+                if self._clock() >= next_tick:
+                    self._tick()
+                    if give_up_at and self._clock() > give_up_at:
+                        process.kill()
+                    next_tick = self._next_tick()
+            return returncode
+        except BaseException:
+            process.kill()
+            raise
+        finally:
+            if not (question and isinstance(question.request, NextTurn)):  # That child goes on with another test.
+                self._release_all()
+
+    def _take_on(self, pid: int, shared: SharedState) -> None:
+        self._watched[pid] = Watched(pid, shared)
+        self.monitor.take_on(self._watched[pid])
+
+    def _answer_questions(self, process: Process) -> Question | None:
+        """Return the first question that is for the caller."""
+        while question := self._channel.next_question():
+            match question.request:
+                case Join() as join:
+                    self._admit(join)
+                case ReadSubprocesses(pid) if pid in self._watched:
+                    watched = self._watched[pid]
+                    self.monitor.read_subprocesses(watched, _timeout(watched.shared.progress.borrowed_seconds))
+                case ReadSubprocesses() | FinishReading():
+                    pass  # The monitor has read all dying subprocesses before it returned.
+                case NextTurn() if process.pid not in self._watched or self._watched[process.pid].observed:
+                    pass  # Another of its threads has crashed meanwhile.
+                case _:
+                    return question
+            question.reply()
+        return None
+
+    def _admit(self, join: Join) -> None:
+        sharer = next((one for one in self._watched.values() if one.shared.folder == join.shared.folder), None)
+        if sharer and sharer.pid != join.pid:  # A fork server's worker takes the server's place.
+            self.monitor.forget(sharer.pid)
+            del self._watched[sharer.pid]
+        if join.pid not in self._watched:
+            self._take_on(join.pid, sharer.shared if sharer else SharedState(join.shared))
+        self.monitor.admit(self._watched[join.pid])
+
+    def _release_all(self) -> None:
+        self.monitor.release_all()
+        for watched in self._watched.values():
+            _relay_stderr(watched)
+        self._watched.clear()
+        while question := self._channel.next_question():  # The next child must not get the reply to one of these.
+            question.reply()
+
+    def _next_tick(self) -> float:
+        """Keep another plugin's limit as closely as that plugin would."""
+        now = self._clock()
+        dues = (watched.shared.progress.borrowed_due for watched in self._watched.values())
+        return min([now + TICK_SECONDS, *(due for due in dues if due > now)])
+
+    def _tick(self) -> None:
+        self.monitor.tick()
+        for watched in list(self._watched.values()):
+            _relay_stderr(watched)
+            if not watched.observed:
+                self._check_time(watched)
+
+    def _check_time(self, watched: Watched) -> None:
+        progress, cancellation = watched.shared.progress, self._cancellation
+        if progress.stage == Stage.REPLACED:  # It knows nothing of us, and gets Ctrl-C from the terminal.
+            if cancellation.ends_the_job:
+                self._forward(watched, signal.SIGTERM)
+            return
+        if progress.interactive:
+            cancellation.forget_interrupt()
+        winding_up = progress.interrupted or watched.shared.watcher.winds_up
+        if overrun := self._overrun(watched):
+            self.monitor.end_stuck(watched, overrun)
+        elif cancellation.is_overdue(winding_up):
+            message = f"{cancellation.reason}, and this did not stop"
+            self.monitor.end_stuck(watched, Evidence(kind="killed", message=message))
+        elif cancellation.should_forward(winding_up) and not watched.interrupt_forwarded:
+            self._interrupt(watched)
+
+    def _overrun(self, watched: Watched) -> Evidence | None:
+        progress = watched.shared.progress
+        if watched.shared.watcher.inspecting:
+            return None
+        # The clock is read first, so that a limit which the process renews meanwhile is never taken for overrun.
+        now = self._clock() - watched.seconds_excused - self.monitor.grace_seconds
+        if (limit := progress.limit) and now > progress.started + limit:
+            return _timeout(limit)
+        if now > progress.borrowed_due > 0:
+            owner = progress.borrowed_from.decode()
+            return _timeout(progress.borrowed_seconds, *([f"The limit is that of {owner}."] if owner else []))
+        return None
+
+    def _interrupt(self, watched: Watched) -> None:
+        progress = watched.shared.progress
+        if not self._cancellation.ends_the_job:
+            self._forward(watched, interrupt_signal())
+        elif progress.delegated:  # It is the watcher of its test.
+            self._forward(watched, signal.SIGTERM)
+        elif Phase(progress.phase).in_test and self.monitor.has_own_subprocesses(watched):
+            # An interrupt would only end the wait for the one that hangs.
+            self.monitor.end_stuck(watched, Evidence(kind="killed", message=self._cancellation.reason))
+        else:
+            self._forward(watched, interrupt_signal())
+
+    def _forward(self, watched: Watched, number: int) -> None:
+        if not watched.interrupt_forwarded:
+            watched.interrupt_forwarded = True
+            self.monitor.send(watched.pid, number)
+
+
+def _timeout(seconds: float, *notes: str) -> Evidence:
+    return Evidence(kind="timeout", message=f"still running after {seconds:g} s", notes=notes)
+
+
+def _relay_stderr(watched: Watched) -> None:
+    if watched.shared.progress.relays_stderr:
+        with ignoring(OSError), open(watched.shared.path("stderr"), "rb") as file:
+            file.seek(watched.relayed)
+            while chunk := file.read(1 << 16):
+                watched.relayed += len(chunk)
+                with open(2, "wb", closefd=False) as stderr:
+                    stderr.write(chunk)

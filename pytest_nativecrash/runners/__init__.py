@@ -1,0 +1,1 @@
+"""The parents of watched processes: the guard, isolation, the xdist controller, and `run`."""

@@ -1,0 +1,197 @@
+"""The children of one parent: starts one where none waits, and gives it its next test."""
+
+from __future__ import annotations
+
+import pytest
+
+from ...backend import backend
+from ...child.isolated import run_in_forked_child
+from ...child.launcher import PytestLauncher
+from ...child.parameters import parameters_of_functions
+from ...child.recorder import recorder_of
+from ...integration.adapters import adapters_of
+from ...integration.capture import seek_to_end_of_log_file
+from ...integration.fixtures import forget_captured_output
+from ...integration.options import invocation_of, pinned_options
+from ...integration.serialize import unpack_report
+from ...integration.temp_folders import allow_folders_of_others, basetemp
+from ...outcome.ending import death_of
+from ...outcome.refusal import fail_next_setup
+from ...outcome.replay import earlier_tests
+from ...process.cancel import Cancellation
+from ...process.channel import Question
+from ...process.forking import Process, has_own_threads
+from ...process.journal import Death, Event, Logged, PluginState, read_events
+from ...process.spec import ChildSpec, Turn
+from ...process.status import Stage
+from ...settings import SETTINGS
+from .inherit import set_up_ahead
+from .plan import Group, Members
+
+__tracebackhide__ = True
+
+# To empty a file takes as long as a short test.
+_KEPT_JOURNAL_BYTES = 1 << 20
+
+
+class CannotStart(Exception):
+    """The text says why."""
+
+
+class Children:
+    """Made before the first test, whose patches would reach pytest's temporary folders and our imports."""
+
+    def __init__(self, config: pytest.Config, cancellation: Cancellation) -> None:
+        self._config, self._cancellation, self._recorder = config, cancellation, recorder_of(config)
+        self._launcher = PytestLauncher(
+            config, cancellation, self._recorder.spec.run_folder if self._recorder else None
+        )
+        self.shared = self._launcher.shared
+        self._members = Members()
+        #: The latest child, until it is reaped.
+        self._process: Process | None = None
+        #: What that child was told would come, while it waits for it.
+        self._promised: str | None = None
+        #: Its question for that test.
+        self._question: Question | None = None
+        self._ran: list[str] = []
+        self._journal_start = 0
+        # Made here, or each child would make its own and remove those of the others.
+        self._basetemp, self._pinned_options = basetemp(config), pinned_options(config)
+        allow_folders_of_others(config)
+        config.add_cleanup(self._launcher.close)
+
+    def prepare_for_fixtures(self) -> None:
+        """Before this process sets any up. Where it never does, its forks are the quicker without those imports."""
+        self._launcher.import_ahead()
+
+    def run(self, item: pytest.Item, group: Group, turn: Turn, attempts_done: int) -> tuple[list[Event], Death | None]:
+        """What the child did with that test, and how it died if it did."""
+        if self._promised != turn.nodeid:
+            self._dismiss_late()
+        if self._recorder:
+            may_prompt = self._config.stash[SETTINGS].gdb_mode == "prompt" or self._config.getoption("usepdb", False)
+            self._recorder.progress.interactive = may_prompt
+        if self._promised and self._process:
+            self._give(turn)
+            process = self._process
+        else:
+            process = self._start(item, group, turn, attempts_done)
+        death = self._wait_for_exit(process, turn.nodeid, turn.following)
+        events, self._journal_start = read_events(self.shared, self._journal_start)
+        if death:
+            for adapter in adapters_of(self._config):
+                adapter.after_death()
+            death = death._replace(isolation=turn.isolation, earlier=tuple(self._ran))
+        self._ran.append(turn.nodeid)
+        return events, death
+
+    def end(self) -> None:
+        """Before a test runs in this process, which is not to find a child of ours, and after the last test."""
+        self._dismiss_late()
+        if self._process:
+            self._process.wait()
+        self._process = None
+
+    def dismiss(self) -> pytest.TestReport | None:
+        """Tell a waiting child that its test does not come, as after `-x`. Returns the failure of its teardown."""
+        if not (self._promised and self._process):
+            return None
+        self._give(None)
+        if death := self._wait_for_exit(self._process, self._ran[-1], None):
+            from ...outcome.stand_ins import report_stray_death
+
+            report_stray_death(self._config, death)
+        events, self._journal_start = read_events(self.shared, self._journal_start)
+        return next((unpack_report(self._config, one.report) for one in events if isinstance(one, Logged)), None)
+
+    def _dismiss_late(self) -> None:
+        """The last test's reports are out by now, so an error in the child's teardown needs a report of its own."""
+        if failure := self.dismiss():
+            from ...outcome.stand_ins import STAND_IN, log_error
+
+            log_error(self._config, STAND_IN.format("teardown"), f"After {failure.nodeid}:\n{failure.longreprtext}")
+
+    def _give(self, turn: Turn | None) -> None:
+        if self._question:
+            self._question.reply(turn)
+
+    def _wait_for_exit(self, process: Process, nodeid: str, following: str | None) -> Death | None:
+        """Return None too if the child has asked for its next test."""
+        with self._cancellation.listening():
+            returncode = self._launcher.watch(process)
+        if isinstance(returncode, Question):
+            self._promised, self._question = following, returncode
+            # The child is waiting, and its reports are all here. A crash from now on belongs to the next test.
+            self.shared.progress.begin_test("", Stage.IDLE)
+            return None
+        self._promised = self._question = None
+        for adapter in adapters_of(self._config):
+            adapter.after_child()
+        seek_to_end_of_log_file(self._config)
+        invocation = invocation_of(self._config)
+        return death_of(self.shared, process.pid, returncode, invocation, nodeid, self._journal_start)
+
+    def _start(self, item: pytest.Item, group: Group, turn: Turn, attempts_done: int) -> Process:
+        launcher, items = self._launcher, self._members.of(group)
+        setup_error = self._set_up_inherited(item, group, turn)
+        forks = _may_fork(group)
+        self.shared.clear()
+        self._ran = []
+        if self._journal_start > _KEPT_JOURNAL_BYTES:
+            self._journal_start = 0
+        self.shared.journal.cut(self._journal_start)
+        spec = launcher.spec(
+            "isolate",
+            files=(str(item.path),),
+            nodeids=tuple(member.nodeid for member in items),
+            parameters=None if forks else parameters_of_functions(items),
+            isolation=turn.isolation,
+            first_turn=turn,
+            attempts_done=attempts_done,
+            basetemp=self._basetemp,
+            pinned_options=self._pinned_options,
+        )
+        for adapter in adapters_of(self._config) if forks else ():
+            adapter.before_fork()
+        process = launcher.fork() if forks else launcher.spawn_pytest(self._with_memory(spec), group.env)
+        if process is None:
+            if setup_error:
+                fail_next_setup(item, setup_error)
+            run_in_forked_child(items, spec, self.shared)
+        if forks:
+            self.shared.watcher.forked_from_threads = has_own_threads()
+        forget_captured_output(item)  # The child reports it.
+        self.end()
+        self._process = process
+        return process
+
+    def _with_memory(self, spec: ChildSpec) -> ChildSpec:
+        """Add what a fork would have had from this process's memory."""
+        states = (PluginState(type(adapter).__name__, adapter.hand_over()) for adapter in adapters_of(self._config))
+        plugin_states = [state for state in states if state.state is not None]
+        return spec._replace(earlier_tests=earlier_tests(self._config), plugin_states=plugin_states)
+
+    def _set_up_inherited(self, item: pytest.Item, group: Group, turn: Turn) -> BaseException | None:
+        if not group.inherited or group.start == "spawn" or group.env:
+            return None
+        self.prepare_for_fixtures()
+        if self._recorder:
+            self._recorder.set_limit(turn.isolation.timeout or self._recorder.timeout)
+        error = set_up_ahead(item, [name for name, _ in group.inherited])
+        if self._recorder:
+            self._recorder.set_limit(0)
+        return error
+
+
+def _may_fork(group: Group) -> bool:
+    """Ask once the inherited fixtures are set up, since they may themselves rule a fork out."""
+    obstacle = "start='spawn'" if group.start == "spawn" else "env" if group.env else None
+    if group.start == "auto":
+        obstacle = obstacle or backend.fork_hazard()
+    if group.inherited and obstacle:
+        raise CannotStart(
+            f"This test cannot inherit {group.inherited[-1][0]}: its child cannot be forked, because of {obstacle}. "
+            "With @pytest.mark.isolate(inherit=[]) it sets up its own fixtures."
+        )
+    return obstacle is None

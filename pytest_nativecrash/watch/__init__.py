@@ -1,1 +1,0 @@
-"""Outside a process that may die: notices its fault or its timeout, has it read, and ends it."""
