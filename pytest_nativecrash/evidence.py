@@ -58,6 +58,8 @@ class Evidence:
     collecting: bool = False
     #: The crashed thread was in code that was compiled at run time.
     in_jit_code: bool = False
+    #: The process's resident memory when it was last seen.
+    resident_bytes: int | None = None
     #: The string constants of the innermost frames.
     quotes: tuple[Quote, ...] = ()
     #: The message of the subtest that was running, and its parameters as `name=value` texts.

@@ -131,6 +131,10 @@ class Crash:
     #: The message of the subtest that was running, and its parameters as `name=value` texts.
     subtest: str | None = None
     subtest_parameters: tuple[str, ...] | None = None
+    #: The process's resident memory when it was last seen.
+    resident_bytes: int | None = None
+    #: The reason of the known-crash entry or the `xfail` mark that covers it.
+    known: str | None = None
 
     @property
     def frames(self) -> tuple[Frame, ...]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import pytest
 
 GDB_MODES = ("auto", "off", "attach", "prompt")
+CHECKS = ("heap", "gc", "memory", "threads")
 SCOPES = ("function", "class", "module")
 
 
@@ -36,6 +37,12 @@ class Settings(NamedTuple):
     sanitizers: str
     show_locals: bool
     no_replay: tuple[str, ...]
+    checks: tuple[str, ...]
+    diagnose_from: str | None
+    trace: bool
+    #: In bytes of resident memory, or 0 for none.
+    memory_limit: int
+    known_path: str | None
     #: The unwinder and gdb may ask the servers in DEBUGINFOD_URLS.
     debuginfod: bool
 
@@ -89,6 +96,15 @@ _OPTIONS = (
     ),
     _Option("native_crash_diagnose", None, "rerun crashed tests in experiments that look for the cause"),
     _Option("native_crash_diagnose_budget", "SECONDS", "time for all experiments of a run (default: 300)", 300.0),
+    _Option("native_crash_diagnose_from", "PATH", "diagnose the crashes in an earlier run's JSON report"),
+    _Option(
+        "native_crash_check",
+        "LIST",
+        "make hidden mistakes fail their test: heap, gc, memory or threads, with commas between them",
+    ),
+    _Option("native_crash_trace", None, "trace the tests and their programs, so that every death has a stack"),
+    _Option("native_crash_memory", "SIZE", "when a test's process grows past this (400M, 4G): take all stacks, kill"),
+    _Option("native_crash_known", "PATH", "a TOML list of known crashes, which count as xfails"),
     _Option("native_crash_json", "PATH", "write a record of each crash to this JSON file"),
     _Option("native_crash_cores", "DIR", "save a core of each distinct crash in this folder (needs gdb)"),
     _Option("native_crash_core_limit", "MIB", "the largest core to save, in MiB (default: 4096)", 4096.0, False),
@@ -112,6 +128,10 @@ _OPTIONS = (
     _Option(
         "native_crash_debuginfod", None, "let the unwinder and gdb ask the servers in DEBUGINFOD_URLS", False, False
     ),
+)
+_IMPLYING_THE_GUARD = (
+    *("native_crash", "isolate", "scope", "timeout", "cores", "trace", "memory", "known"),
+    *("diagnose", "diagnose_from", "check"),
 )
 _CHOICES = {
     "native_crash_gdb": GDB_MODES,
@@ -138,7 +158,7 @@ def add_options(parser: pytest.Parser) -> None:
 
 def resolve(config: pytest.Config, flags: argparse.Namespace) -> Settings:
     value = {option.name.removeprefix("native_crash_"): _read(option, config, flags) for option in _OPTIONS}
-    implying = (value[name] for name in ("native_crash", "isolate", "scope", "timeout", "diagnose", "cores"))
+    implying = (value[name] for name in _IMPLYING_THE_GUARD)
     return Settings(
         guard=any(implying) or value["gdb"] in ("attach", "prompt"),
         isolate_all=bool(value["isolate"] or value["scope"]),
@@ -159,12 +179,33 @@ def resolve(config: pytest.Config, flags: argparse.Namespace) -> Settings:
         sanitizers=value["sanitizers"],
         show_locals=bool(getattr(flags, "showlocals", False)),
         no_replay=_names(value["no_replay"]),
+        checks=_checks(value["check"] or ""),
+        diagnose_from=value["diagnose_from"],
+        trace=bool(value["trace"]),
+        memory_limit=_bytes(value["memory"]) if value["memory"] else 0,
+        known_path=value["known"],
         debuginfod=bool(value["debuginfod"]),
     )
 
 
 def _names(words: list[str]) -> tuple[str, ...]:
     return tuple(name for word in words for name in word.split(",") if name)
+
+
+def _checks(text: str) -> tuple[str, ...]:
+    names = _names(text.split())
+    for name in names:
+        if name not in CHECKS:
+            raise pytest.UsageError(f"--native-crash-check: {name!r} is not one of {', '.join(CHECKS)}")
+    return tuple(name for name in CHECKS if name in names)
+
+
+def _bytes(text: str) -> int:
+    """Read a size as Docker and ulimit do, in powers of 1024. A bare number is refused, since its unit is a guess."""
+    size = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([KMGT])(?:I?B|I)?", text.strip().upper())
+    if not size or not float(size[1]):
+        raise pytest.UsageError(f"--native-crash-memory: {text!r} is not a size such as 400M or 4G")
+    return int(float(size[1]) * 1024 ** ("KMGT".index(size[2]) + 1))
 
 
 def _pattern(line: str) -> re.Pattern[str]:

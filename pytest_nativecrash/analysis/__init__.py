@@ -57,6 +57,7 @@ def analyse(evidence: Evidence, nodeid: str | None = None, rerun: Rerun | None =
         instruction=evidence.instruction,
         notes=tuple(notes),
         command=evidence.command,
+        resident_bytes=evidence.resident_bytes,
         subtest=evidence.subtest,
         subtest_parameters=evidence.subtest_parameters,
     )

@@ -52,6 +52,8 @@ class PytestLauncher(Launcher):
             settings.core_limit,
             settings.tool_timeout,
             debuginfod=settings.debuginfod,
+            trace=settings.trace,
+            memory_limit=settings.memory_limit,
             with_locals=settings.show_locals,
             needed_next=(*(f"{_PACKAGE}.outcome.{name}" for name in ("conclude", "reenact", "stand_ins")),),
         )._replace(**options)

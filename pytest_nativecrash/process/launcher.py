@@ -37,6 +37,10 @@ class WatchOptions(NamedTuple):
     with_locals: bool = False
     #: The unwinder and gdb may ask the servers in DEBUGINFOD_URLS.
     debuginfod: bool = False
+    #: Trace each child and its programs from the start.
+    trace: bool = False
+    #: End a process that has more resident bytes than this, unless it is 0.
+    memory_limit: int = 0
 
     @property
     def gdb_path(self) -> str:
