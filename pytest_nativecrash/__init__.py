@@ -14,7 +14,7 @@ __all__ = ["Advice", "Crash", "Environment", "Experiment", "Frame", "NativeCrash
 
 
 def __getattr__(name: str) -> object:
-    # Loaded on demand: every pytest run imports this package, and most never see a crash.
+    # The record's classes are loaded on demand, since every pytest run imports this package and most see no crash.
     if name in __all__:
         from . import model
 
@@ -23,7 +23,7 @@ def __getattr__(name: str) -> object:
 
 
 def pytest_addoption(pluginmanager: "pytest.PytestPluginManager") -> None:
-    """Lets `-p pytest_nativecrash` name the plugin, whether or not its entry point is loaded too."""
+    """Let `-p pytest_nativecrash` name the plugin, whether or not its entry point is loaded too."""
     from . import plugin
 
     if not pluginmanager.is_registered(plugin):

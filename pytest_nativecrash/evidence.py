@@ -1,4 +1,4 @@
-"""What is known about a death before it is analysed. `capture` and `traces` produce it."""
+"""What is known about a death before it is analysed. The backends and the log reader produce it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .model import Frame, Thread, crashed_frames
 
-#: How a note starts that tells why there is no live stack.
+#: Each note that tells why there is no live stack starts with these words.
 NO_FRAMES = "There are no native frames because"
 
 
@@ -72,7 +72,7 @@ class Evidence:
 
     @property
     def has_native_frames(self) -> bool:
-        """In the crashed thread."""
+        """Tell whether the crashed thread has a native frame."""
         return any(frame.language == "native" for frame in self.frames)
 
     @property

@@ -1,4 +1,4 @@
-"""What pytest sees. Everything else is imported only when a flag, a marker or a crash calls for it."""
+"""The hooks that pytest loads in every run. The rest is imported only when a flag, a marker or a crash calls for it."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
-    """The guard forks here: before capture, coverage and any conftest."""
+    """Start the guard here, so that it forks before capture, coverage and any conftest are loaded."""
     early_config.stash[UNSEEDED_RANDOM] = random.getstate()
     settings = early_config.stash[SETTINGS] = resolve(early_config, early_config.known_args_namespace)
     if settings.guard or settings.json_path or early_config.pluginmanager.has_plugin("nativecrash-spec"):
@@ -73,7 +73,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(config: pytest.Config) -> None:
-    """Also without a flag: the controller collects nothing, so it cannot know whether a test is marked."""
+    """Gather the workers' records even without a flag, since the controller cannot know whether a test is marked."""
     from .outcome.results import results_of
 
     results_of(config)

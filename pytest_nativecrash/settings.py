@@ -1,4 +1,4 @@
-"""Options and ini keys, resolved once into one record."""
+"""Declares the options and ini keys, and resolves them once into one `Settings` record."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ SCOPES = ("function", "class", "module")
 class Settings(NamedTuple):
     guard: bool
     isolate_all: bool
-    #: Seconds; 0 for none.
+    #: The limit in seconds, or 0 for none.
     timeout: float
     gdb_mode: str
     gdb_program: str
@@ -28,19 +28,19 @@ class Settings(NamedTuple):
     core_limit: int
     tool_timeout: float
     exit_crash_fails: bool
-    #: Of the tests that `isolate_all` isolates.
+    #: Which of the tests that `isolate_all` isolates share a child.
     scope: str
     inherit: tuple[str, ...]
     restarts_by_fork: bool
     restart_on: tuple[re.Pattern[str], ...]
-    #: "warn", "fail" or "off".
+    #: What a sanitizer's report that ends no process counts as: "warn", "fail" or "off".
     sanitizers: str
     show_locals: bool
     no_replay: tuple[str, ...]
     checks: tuple[str, ...]
     diagnose_from: str | None
     trace: bool
-    #: In bytes of resident memory, or 0 for none.
+    #: The limit in bytes of resident memory, or 0 for none.
     memory_limit: int
     known_path: str | None
     #: The unwinder and gdb may ask the servers in DEBUGINFOD_URLS.
@@ -51,9 +51,9 @@ SETTINGS = pytest.StashKey[Settings]()
 
 
 class _Option(NamedTuple):
-    #: The ini key, and the flag with dashes for underscores.
+    #: The name of the ini key. The flag has dashes for its underscores.
     name: str
-    #: None for a switch, and the ini type for a list.
+    #: The value's name in the help. It is None for a switch, and the ini type for a list.
     metavar: str | None
     help: str
     default: Any = None
@@ -149,7 +149,7 @@ def add_options(parser: pytest.Parser) -> None:
         if isinstance(option.default, list):
             ini_type = option.metavar
         elif isinstance(option.default, float) and pytest.version_tuple >= (8, 4):
-            ini_type = "float"  # so that TOML may hold a number
+            ini_type = "float"  # This lets a TOML file hold a number.
         parser.addini(option.name, option.help, ini_type, default=option.default)
         if option.has_flag:
             value: dict[str, Any] = {"metavar": option.metavar} if option.metavar else {"action": "store_true"}

@@ -1,6 +1,6 @@
-"""What a process does when it is started with one of our options: finds its role and takes it up.
+"""Starts the plugin in a process that has one of our options, in the role that this process has in the run.
 
-Refuses, before any test runs, what would otherwise fail after the last one.
+Settings that would fail only after the last test are refused here, before the first.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from .settings import SETTINGS, junit_path
 
 
 def start(config: pytest.Config, args: list[str]) -> Recorder | None:
-    """Returns the recorder if this process, which may be a new one, is a watched one."""
+    """Take up this process's role. Return the recorder if the process, which may now be a fork, is a watched one."""
     flags, settings = config.known_args_namespace, config.stash[SETTINGS]
     spec: ChildSpec | None = getattr(config.pluginmanager.get_plugin(PLUGIN_NAME), "spec", None)
     workerinput = early_workerinput()
@@ -56,7 +56,7 @@ def start(config: pytest.Config, args: list[str]) -> Recorder | None:
         config.stash[DIAGNOSE] = lambda crash, death: diagnose_in_session(config, crash, death)
     if workerinput is not None:
         override(config, "worker")
-        dispatcher.heed(WorkerPast(workerinput))
+        dispatcher.continue_from(WorkerPast(workerinput))
     elif not spec.reports_itself:
         from .child.selection import Selection
 
@@ -64,14 +64,14 @@ def start(config: pytest.Config, args: list[str]) -> Recorder | None:
     elif spec.restarted_from is not None:
         from .runners.guard.resume import Resumption
 
-        dispatcher.heed(Resumption(config, recorder))
+        dispatcher.continue_from(Resumption(config, recorder))
     elif settings.restarts_by_fork:
         config.pluginmanager.register(Fingerprinter(config, recorder.note))
     return recorder
 
 
 def control_workers(config: pytest.Config) -> None:
-    """In xdist's controller under the guard."""
+    """Start to watch xdist's workers, if this controller runs under the guard."""
     recorder = recorder_of(config)
     if recorder and recorder.spec.run_folder:
         from .runners.xdist.controller import Controller

@@ -1,4 +1,4 @@
-"""pytest's capture of output and of log records."""
+"""Redirects pytest's capture of output and of log records into files that outlive the process."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..process.stdlib import open, os
 
 
 def capture_into(config: pytest.Config, open_file: Callable[[str], int]) -> bool:
-    """Swaps the files behind pytest's descriptor capture. False when descriptors are not captured."""
+    """Swap the files behind pytest's capture of descriptors. Return False if descriptors are not captured."""
     manager = config.pluginmanager.get_plugin("capturemanager")
     if manager is None or manager._method != "fd" or manager._global_capturing is None:
         return False
@@ -32,13 +32,13 @@ def capture_into(config: pytest.Config, open_file: Callable[[str], int]) -> bool
 
 
 def _snap_unless_empty(capture: Any) -> Any:
-    """pytest truncates each file after each phase, which costs much more for a file that has a name."""
+    """Skip pytest's truncation after a phase that printed nothing. It costs much more for a file that has a name."""
     capture.tmpfile.flush()
     return type(capture).snap(capture) if os.fstat(capture.tmpfile.fileno()).st_size else capture.EMPTY_BUFFER
 
 
 def uncaptured_input(config: pytest.Config) -> int | None:
-    """The descriptor that stdin was before capture, which a child's debugger needs."""
+    """Give the descriptor that stdin was before capture, which a child's debugger needs."""
     capturing = getattr(config.pluginmanager.get_plugin("capturemanager"), "_global_capturing", None)
     return getattr(getattr(capturing, "in_", None), "targetfd_save", None)
 
@@ -54,7 +54,7 @@ def capture_suspended(config: pytest.Config) -> contextlib.AbstractContextManage
 
 
 def copy_log_records(config: pytest.Config, copy: Callable[[str], None]) -> None:
-    """Adds no handler, which the code under test could see."""
+    """Call `copy` with the text of each log record, without adding a handler that the code under test could see."""
     if plugin := config.pluginmanager.get_plugin("logging-plugin"):
         handler = plugin.report_handler
 

@@ -23,7 +23,7 @@ def _plugin(name: str, config: pytest.Config) -> Any:
 
 
 def _test_function(config: pytest.Config) -> Any:
-    """One with fixtures."""
+    """Find a test function that has fixtures."""
     items = getattr(_plugin("session", config), "items", ())
     return next((item for item in items if isinstance(item, pytest.Function) and item.fixturenames), None)
 
@@ -81,7 +81,7 @@ _USED: tuple[tuple[str, Callable[[pytest.Config], Any], str], ...] = (
 
 
 def check_private_api(config: pytest.Config) -> None:
-    """Call it again once the session has started, when there is more to look at."""
+    """Raise a usage error if something is missing. Once the session has started there is more to look at."""
     for distribution, find, names in _USED:
         owner = find(config)
         for name in names.split() if owner is not None else ():

@@ -1,4 +1,4 @@
-"""Before the conftests are loaded. An unused plugin imports this file too."""
+"""What the plugin needs before the conftests are loaded. An unused plugin imports this file too, so it stays small."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ UNSEEDED_RANDOM = pytest.StashKey[Any]()
 
 
 def do_not_rewrite_us(pluginmanager: pytest.PytestPluginManager) -> None:
-    """Assertion rewriting ignores installed bytecode, which would slow down every lazy import of ours."""
+    """Keep pytest from rewriting our modules.
+
+    That ignores installed bytecode, and would slow down every late import.
+    """
     getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("pytest_nativecrash")
 
 
@@ -27,7 +30,7 @@ def _callers_of_prepareconfig() -> Iterator[FrameType]:
 
 
 def early_workerinput() -> dict[str, Any] | None:
-    """xdist sets `config.workerinput` only after the conftests are loaded, which is too late to arm."""
+    """Find an xdist worker's input on the stack. xdist sets `config.workerinput` too late, after the conftests."""
     caller = next(_callers_of_prepareconfig(), None)
     is_worker = caller and caller.f_globals.get("__name__") == "__channelexec__"
     return caller.f_globals.get("workerinput") if caller and is_worker else None

@@ -1,7 +1,4 @@
-"""What pytest has set up, and the marks that it evaluates.
-
-unittest runs `tearDown` within pytest's call phase, before the test's own failure has been reported.
-"""
+"""Reaches into a test's setup and teardown: its fixtures, its `xfail` marks, and the parts of a unittest test."""
 
 from __future__ import annotations
 
@@ -60,7 +57,7 @@ def _definitions(item: pytest.Item) -> Mapping[str, Sequence[Any]]:
 
 
 def scope_of_fixture(item: pytest.Item, name: str) -> str | None:
-    """None if the test can see no fixture of that name."""
+    """Give the fixture's scope, or None if the test can see no fixture of that name."""
     definitions = _definitions(item).get(name)
     if not definitions:
         node = item if pytest.version_tuple >= (8, 1) else item.nodeid
@@ -69,7 +66,7 @@ def scope_of_fixture(item: pytest.Item, name: str) -> str | None:
 
 
 def needs_setting_up(item: pytest.Item, names: Sequence[str]) -> bool:
-    """Whether one of those fixtures is not cached, or any fixture of the test is cached with another parameter."""
+    """Tell whether one of those fixtures is not cached, or any of the test's is cached with another parameter."""
     parameters = getattr(getattr(item, "callspec", None), "params", {})
     cached = {name: definitions[-1].cached_result for name, definitions in _definitions(item).items() if definitions}
     is_stale = any(result and result[1] is not parameters.get(name) for name, result in cached.items())
@@ -99,9 +96,9 @@ def forget_captured_output(item: pytest.Item) -> None:
 
 
 def disown_fixtures(items: list[pytest.Item]) -> list[object]:
-    """In a forked child: what the parent has set up stays usable, and stays the parent's to tear down.
+    """Leave what the parent has set up usable in a forked child, and the parent's to tear down.
 
-    Returns what must be kept alive: a generator that is freed runs its `finally`.
+    Return what must be kept alive, since a generator that is freed runs its `finally`.
     """
     kept: list[object] = []
     lists = [finalizers for finalizers, _ in items[0].session._setupstate.stack.values()]
@@ -120,7 +117,7 @@ def evaluate_xfail(item: pytest.Item) -> None:
 
 
 def pack_xfail(item: pytest.Item) -> Any:
-    """Give the keywords of the `xfail` mark whose condition holds, for another process. None if there is none."""
+    """Give the keywords of the `xfail` mark whose condition holds, or None, packed for another process."""
     xfail = skipping.evaluate_xfail_marks(item)
     return xfail and pack_value({"reason": xfail.reason, "strict": xfail.strict, "raises": xfail.raises})
 
@@ -147,7 +144,10 @@ def on_xfail_added(config: pytest.Config, note: Callable[[], None]) -> None:
 
 
 def on_unittest_failure(config: pytest.Config, note: OnFailure) -> None:
-    """Call `note` with the test case and the exception as soon as a part of a unittest test has failed."""
+    """Call `note` with the test case and the exception as soon as a part of a unittest test has failed.
+
+    unittest runs `tearDown` within pytest's call phase, before the test's own failure has been reported.
+    """
     if case := sys.modules.get("unittest.case"):
         original = case._Outcome.testPartExecutor
 

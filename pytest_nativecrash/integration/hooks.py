@@ -1,10 +1,4 @@
-"""Takes a hook call through other plugins' wrappers, for a test that has not run in this process.
-
-Such a wrapper may look for a fixture that was never set up. pluggy would then skip the wrappers inside it and
-hand its error to those outside. Here the error costs only that wrapper's own work.
-
-Calling hooks, and standing in for a call.
-"""
+"""Calls pytest's hooks in the ways that pluggy does not offer: skipping a call, or with only some of the plugins."""
 
 from __future__ import annotations
 
@@ -25,7 +19,7 @@ __tracebackhide__ = True
 PLUGIN_ERRORS = (Exception, pytest.fail.Exception, pytest.skip.Exception)
 
 Proceed = partial[Any]
-#: Gets the rest of the hook call and its arguments, and may skip it.
+#: An interceptor gets the rest of the hook call and its arguments, and may skip it.
 Interceptor = Callable[[Proceed, dict[str, Any]], Any]
 
 #: Marks a wrapper that stands outside the others, but for later ones that ask for the same.
@@ -41,7 +35,12 @@ def is_wrapper(implementation: HookImpl) -> bool:
 
 
 def through(wrappers: Sequence[HookImpl], arguments: Mapping[str, Any], innermost: Callable[[], Any]) -> Any:
-    """`wrappers` are in pluggy's order, the outermost last. They can replace a result, but no exception."""
+    """Call `innermost` within those wrappers, of which the last is outermost, for a test that has not run here.
+
+    Such a wrapper may look for a fixture that was never set up. pluggy would then skip the wrappers inside it and hand
+    its error to those outside. Here the error costs only that wrapper's own work. A wrapper can replace a result, but
+    no exception.
+    """
     call = innermost
     for wrapper in wrappers:
         call = partial(_wrapped, wrapper, arguments, call)
@@ -100,9 +99,9 @@ def _finish(wrapper: HookImpl, generator: Any, outcome: Result[Any]) -> Any:
 
 
 def intercept(config: pytest.Config, interceptors: Mapping[str, Interceptor]) -> Callable[[], None]:
-    """Puts each interceptor outside all implementations of its hook, and returns how to take them off.
+    """Put each interceptor outside all implementations of its hook, and return a function that takes them off.
 
-    Only for a call that may have to be skipped whole: a hook wrapper cannot skip the wrappers inside it.
+    Use this only for a call that may have to be skipped whole, which a hook wrapper cannot do to other wrappers.
     """
     callers = {name: getattr(config.pluginmanager.hook, name) for name in interceptors}
     originals = {name: caller._hookexec for name, caller in callers.items()}
@@ -124,7 +123,7 @@ def _chained(interceptor: Interceptor, rest: Callable[..., Any]) -> Callable[...
 
 
 def implementations_of(proceed: Proceed) -> list[HookImpl]:
-    """In pluggy's order: the last is called first."""
+    """List the implementations of an intercepted call in pluggy's order, in which the last is called first."""
     return list(proceed.args[1])
 
 
@@ -138,18 +137,18 @@ def module_of(implementation: HookImpl) -> str:
 
 
 def comes_from(implementation: HookImpl, packages: tuple[str, ...]) -> bool:
-    """Each of `packages` is the name of a module or a package, with a dot at its end."""
+    """Tell whether it is defined in one of `packages`, whose names each end with a dot."""
     return f"{module_of(implementation)}.".startswith(packages)
 
 
 def wrappers_of_others(proceed: Proceed) -> list[HookImpl]:
-    """Not ours, which would note that the test is running."""
+    """List the wrappers of an intercepted call without ours, which would note that the test is running."""
     wrappers = filter(is_wrapper, implementations_of(proceed))
     return [one for one in wrappers if not module_of(one).startswith("pytest_nativecrash.")]
 
 
 def skip(*_: object) -> list[object]:
-    """The interceptor that lets nothing through."""
+    """Intercept a call and let nothing through."""
     return []
 
 
@@ -161,12 +160,12 @@ def hook_without(hooks: Any, config: pytest.Config, name: str, packages: tuple[s
 
 
 def is_interactive(call: pytest.CallInfo[Any], report: pytest.TestReport) -> bool:
-    """Whether pytest would call `pytest_exception_interact` for this phase."""
+    """Tell whether pytest would call `pytest_exception_interact` for this phase."""
     return runner.check_interactive_exception(call, report)
 
 
 def run_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> None:
-    """In this very process."""
+    """Run the test's protocol in this very process, without the plugins that would fork."""
     config = item.config
     if _PROTOCOL not in config.stash:
         config.stash[_PROTOCOL] = hook_without(config.hook, config, "pytest_runtest_protocol", _FORKING_PLUGINS)
@@ -180,6 +179,6 @@ def inside_protocol_of(item: pytest.Item, is_wanted: Callable[[HookImpl], bool],
 
 
 def run_protocol_plainly(item: pytest.Item, nextitem: pytest.Item | None) -> None:
-    """pytest's own, with no reruns. Reporters open and close a test in their wrappers."""
+    """Run pytest's own protocol, with no reruns, within the wrappers in which reporters open and close a test."""
     wrappers = [*filter(is_wrapper, item.config.hook.pytest_runtest_protocol.get_hookimpls())]
     through(wrappers, {"item": item, "nextitem": nextitem}, partial(runner.pytest_runtest_protocol, item, nextitem))

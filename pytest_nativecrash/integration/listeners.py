@@ -1,10 +1,4 @@
-"""Who hears what has been said once already, when a new process goes on with a run.
-
-Keeps a plugin's hook from acting outside its process a second time.
-
-When a test has run in another process, plugins are taken through its hooks again here, so that they remember it.
-Whatever they print, write or send in those hooks, they have printed, written or sent already.
-"""
+"""Decides which plugins hear of a test that ran in another process, and keeps them from repeating what they did."""
 
 from __future__ import annotations
 
@@ -86,7 +80,7 @@ def _not_replayed(config: pytest.Config) -> set[int]:
 
 @contextlib.contextmanager
 def heard_already(config: pytest.Config) -> Iterator[Interceptor]:
-    """Hook calls in here rebuild the plugins' state. They print nothing, and pass by `native_crash_no_replay`.
+    """Let hook calls in the block rebuild the plugins' state: they print nothing, and honour `native_crash_no_replay`.
 
     A call that is under way already must go on through the interceptor that this gives.
     """
@@ -108,7 +102,7 @@ def heard_already(config: pytest.Config) -> Iterator[Interceptor]:
 
 
 def note_heard_collections(config: pytest.Config, packed_reports: Iterable[Any]) -> None:
-    """Each process collects anew, and meets the errors and skips that these reports have told."""
+    """Keep these collection errors and skips from being told again when this process meets them in its own collection."""
     heard = {packed["nodeid"] for packed in packed_reports}
 
     def tell_once(proceed: Proceed, arguments: dict[str, Any]) -> Any:
@@ -122,14 +116,14 @@ def note_heard_collections(config: pytest.Config, packed_reports: Iterable[Any])
 
 
 def warn_of_unknown_names(config: pytest.Config) -> None:
-    """After collection, which loads conftests. No error: this run may simply be without that plugin."""
+    """Warn of names in `native_crash_no_replay` that match nothing. It is no error, since a run may lack a plugin."""
     for name in config.stash[SETTINGS].no_replay:
         if not _plugins_named(config, name) and not hasattr(config, "workerinput"):
             text = (
                 f"native_crash_no_replay: {name!r} names no plugin that can be left out. Give the name of a loaded "
                 "plugin, its module or its distribution, other than pytest's own; --trace-config lists them."
             )
-            # Not through `warnings`, where `-W error` would make it an internal error.
+            # This does not go through `warnings`, where `-W error` would make it an internal error.
             warning = warnings.WarningMessage(
                 pytest.PytestConfigWarning(text), pytest.PytestConfigWarning, str(config.inipath or "pytest"), 0
             )
@@ -138,7 +132,7 @@ def warn_of_unknown_names(config: pytest.Config) -> None:
 
 
 def _plugins_named(config: pytest.Config, name: str) -> list[object]:
-    """With the objects that its code has registered, since most reporters are such an object and have no name."""
+    """Find the plugin with the objects that its code has registered, since most reporters are such nameless objects."""
     manager = config.pluginmanager
     named = manager.get_plugin(name) or manager.get_plugin(str(config.rootpath / name))
     modules = {name}
@@ -172,7 +166,10 @@ def refuse(*_: object, **__: object) -> None:
 
 @contextlib.contextmanager
 def without_side_effects(config: pytest.Config) -> Iterator[None]:
-    """Drop this thread's output and new files, skip its sleeps, and refuse its connections and programs."""
+    """Drop this thread's output and new files, skip its sleeps, and refuse its connections and programs.
+
+    Whatever a plugin does in the hooks of a test that ran elsewhere, it has done there already.
+    """
     diverted: list[tuple[IO[Any], Any]] = []
     modules = sys.modules
     # These are the modules as plugins see them, and not our copies.
@@ -222,7 +219,7 @@ def _open_diverted(
 
 
 def _reconnect(diverted: list[tuple[IO[Any], Any]]) -> None:
-    """A plugin may keep a file open for its later hooks, whose writes must arrive."""
+    """Point the diverted files that are still open at their real paths, since a plugin may keep one for later hooks."""
     for stream, path in diverted:
         with ignoring(OSError, ValueError):
             if not stream.closed:

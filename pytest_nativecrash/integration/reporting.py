@@ -1,4 +1,4 @@
-"""pytest's terminal, its cache of failures, and the text of a failure."""
+"""Reaches into pytest's reporting: the terminal, the session's clock, the cache of failures, and a failure's text."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Mute:
 
 
 def printing_nothing() -> contextlib.AbstractContextManager[object]:
-    """For reporters that use `print`. Only between tests, where capture does not swap the stream too."""
+    """Silence reporters that use `print`. Use this only between tests, where capture does not swap the stream too."""
     return contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8", "replace"))
 
 
@@ -64,7 +64,7 @@ def backdate_session_timeout(config: pytest.Config, started: float) -> None:
 
 
 def backdate_session(config: pytest.Config, started: float) -> None:
-    """Makes the duration in each report of the run cover the children before this one."""
+    """Make the duration in each report of the run cover the children before this one."""
     backdate_session_timeout(config, started)
     for plugin in config.pluginmanager.get_plugins():
         for kind in type(plugin).__mro__:
@@ -78,12 +78,12 @@ def backdate_session(config: pytest.Config, started: float) -> None:
 
 
 def count_as_collected(config: pytest.Config) -> None:
-    """Or the progress would pass 100%."""
+    """Count one more test, so that the progress does not pass 100%."""
     reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
     session = getattr(reporter, "_session", None)
     if session and session.testscollected:
         session.testscollected += 1
-    if getattr(reporter, "tests_count", 0):  # pytest-sugar's
+    if getattr(reporter, "tests_count", 0):  # pytest-sugar keeps a count of its own.
         reporter.tests_count += 1
 
 
@@ -94,7 +94,7 @@ def forget_last_failed(config: pytest.Config, nodeid: str) -> None:
 
 
 def plain_longrepr(text: str, path: str, line: int, message: str) -> Any:
-    """A failure text that xdist can carry, with the one-line message that JUnit XML and the summary use."""
+    """Make a failure text that xdist can carry, with the one-line message that JUnit XML and the summary use."""
     traceback = code.ReprTraceback([code.ReprEntryNative([text])], extraline=None, style="native")
     return code.ReprExceptionInfo(reprtraceback=traceback, reprcrash=code.ReprFileLocation(path, line, message))
 

@@ -1,4 +1,4 @@
-"""Reports and warnings as plain data, to be rebuilt in another process."""
+"""Packs reports, warnings and exceptions into plain data, from which another process rebuilds them."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def pack_report(config: pytest.Config, report: pytest.TestReport | pytest.Collec
             report.stop,
         )
     data = dict(config.hook.pytest_report_to_serializable(config=config, report=report))
-    data.pop("node", None)  # xdist's live connection to a worker
+    data.pop("node", None)  # This is xdist's live connection to a worker.
     return pack_value(data)
 
 
@@ -77,14 +77,14 @@ def has_passed(packed: Any) -> bool:
 
 
 def phase_of(packed: Any) -> str | None:
-    """None for a subtest's report."""
+    """Give the phase of a packed report, or None for a subtest's."""
     if type(packed) is tuple:
         return str(packed[3])
     return None if "_subtest.context" in packed else str(packed["when"])
 
 
 def field_of(packed: Any, name: str) -> Any:
-    """A list-valued field such as `sections`, without rebuilding the report."""
+    """Read a list such as `sections` from a packed report, without rebuilding it."""
     return [] if type(packed) is tuple else packed.get(name, [])
 
 

@@ -1,4 +1,4 @@
-"""One base for `tmp_path` in all processes of a run."""
+"""Gives all processes of a run one base folder for `tmp_path`."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def on_basetemp_made(config: pytest.Config, note: Callable[[str], None]) -> None
 
 
 def allow_folders_of_others(config: pytest.Config) -> None:
-    """A session fixture runs again in each process, and may ask for an unnumbered folder that it made in another."""
+    """Let `mktemp` succeed for an unnumbered folder that the same session fixture has made in another process."""
     factory: Any = getattr(config, "_tmp_path_factory", None)
     if factory is None or "mktemp" in vars(factory):
         return

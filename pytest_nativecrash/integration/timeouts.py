@@ -1,4 +1,4 @@
-"""The time limits of pytest-timeout and of pytest's faulthandler plugin."""
+"""Reads the time limits of pytest-timeout and of pytest's faulthandler plugin, and hears when they run out."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..process.debug_log import ignoring
 
 __tracebackhide__ = True
 
-#: Gets pytest-timeout's own reaction, which it may call or not.
+#: This is given pytest-timeout's own reaction, which it may call or not.
 Expiry = Callable[[Callable[[], None]], None]
 
 
@@ -22,13 +22,13 @@ def has_pytest_timeout(config: pytest.Config) -> bool:
 
 
 def on_expiry(config: pytest.Config, by_signal: Expiry, by_thread: Expiry) -> None:
-    """No hook tells that a timer has run out, so these stand in for the two functions that it then calls."""
+    """Stand in for the two functions that pytest-timeout calls when a timer runs out, since it has no hook for that."""
     module = sys.modules["pytest_timeout"]
 
     def expire(own: Callable[..., None], ours: Expiry, item: pytest.Item, *arguments: object) -> None:
         if item.config is config:
             ours(partial(own, item, *arguments))
-        else:  # of a nested `pytest.main()`
+        else:  # The test belongs to a nested `pytest.main()`.
             own(item, *arguments)
 
     for name, ours in (("timeout_sigalrm", by_signal), ("timeout_timer", by_thread)):
@@ -46,7 +46,7 @@ def is_debugging() -> bool:
 
 
 def marked_seconds(item: pytest.Item) -> float | None:
-    """None also for a marker that only picks the method, or that pytest-timeout is about to refuse."""
+    """Give the seconds of a test's `timeout` mark, or None if it only picks the method or is about to be refused."""
     if mark := item.get_closest_marker("timeout"):
         with ignoring(TypeError, ValueError):
             return float(mark.args[0] if mark.args else mark.kwargs.get("timeout"))  # type: ignore[arg-type]
@@ -54,7 +54,7 @@ def marked_seconds(item: pytest.Item) -> float | None:
 
 
 def faulthandler_exit_seconds(config: pytest.Config) -> float:
-    """0 unless pytest would end the process at `faulthandler_timeout`, as it can since version 9."""
+    """Give the seconds after which pytest 9 would end the process for `faulthandler_timeout`, or else 0."""
     if pytest.version_tuple >= (9,) and config.pluginmanager.has_plugin("faulthandler"):
         with ignoring(TypeError, ValueError):  # pytest complains of a bad value itself.
             if config.getini("faulthandler_exit_on_timeout"):

@@ -1,4 +1,4 @@
-"""xdist's controller session, its schedulers and its nodes."""
+"""Reaches into xdist's controller: its session, its schedulers and its nodes."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from ..process.debug_log import ignoring
 
 class XdistSession:
     def __init__(self, config: pytest.Config, on_crashitem: Callable[[str, Any], None]) -> None:
-        """`on_crashitem` is called in place of xdist's own report of a dead worker's test, whose phase is "???"."""
+        """Have `on_crashitem` called in place of xdist's own report of a dead worker's test, whose phase is "???"."""
         self._session = cast(Any, config.pluginmanager.get_plugin("dsession"))
         self._session.handle_crashitem = on_crashitem
         self._finish_collection = self._session.worker_collectionfinish
         self._session.worker_collectionfinish = self._finish_collection_if_scheduled
 
     def _finish_collection_if_scheduled(self, node: Any, **arguments: Any) -> None:
-        """A worker that starts as the run winds down is sent away. xdist forgets that if a death revives the run."""
+        """Ignore a worker that was sent away as the run wound down. xdist forgets that if a death revives the run."""
         if node in self.scheduler.nodes:
             self._finish_collection(node, **arguments)
 
@@ -45,7 +45,7 @@ class XdistSession:
             self.scheduler.mark_test_pending(nodeid)
 
     def keep_whole_share(self, node: Any, with_running_test: bool) -> None:
-        """The `each` scheduler drops the first pending test, and forgets the collection of a replacement."""
+        """Keep the `each` scheduler from dropping the first pending test and forgetting a replacement's collection."""
         scheduler = self.scheduler
         if pending := scheduler.node2pending.get(node):
             scheduler.node2collection.setdefault(node, next(iter(scheduler.node2collection.values())))
@@ -53,12 +53,12 @@ class XdistSession:
                 pending.insert(0, pending[0])
 
     def hold_back(self, node: Any) -> None:
-        """The `each` scheduler would start a replacement that is still collecting, as soon as another one is done."""
+        """Keep the `each` scheduler from starting a replacement that is still collecting when another one is done."""
         if self.scheduler.collection_is_completed:
             self.scheduler._started.append(node)
 
     def give_own_share(self, node: Any) -> None:
-        """To a replacement that has collected. The scheduler picks the first dead worker of an equal spec."""
+        """Give a replacement the tests of the worker that it replaces, and not those of the first dead one like it."""
         shares = self.scheduler._removed2pending
         if own := {dead: share for dead, share in shares.items() if dead.gateway.spec is node.gateway.spec}:
             self.scheduler._removed2pending = {**own, **shares}
@@ -89,7 +89,7 @@ class HeldTeardowns:
     """
 
     def __init__(self, config: pytest.Config, on_complete: Callable[[Any], None]) -> None:
-        """`on_complete` gets the node each time that xdist learns that one has finished a test."""
+        """Have `on_complete` called with the node each time that xdist learns that one has finished a test."""
         session = config.pluginmanager.get_plugin("dsession")
         self._held: dict[Any, list[Callable[[], None]]] = {}
         self._on_complete = on_complete
@@ -123,7 +123,7 @@ class HeldTeardowns:
 
 
 def process_of(node: Any) -> Any:
-    """The worker's `Popen`, if it is a child of this process."""
+    """Give the worker's `Popen`, if it is a child of this process."""
     spec = node.gateway.spec
     return getattr(node.gateway._io, "popen", None) if spec.popen and not spec.via else None
 

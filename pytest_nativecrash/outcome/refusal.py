@@ -1,4 +1,4 @@
-"""An error in setup, through pytest's ordinary protocol, for a test that cannot be run as it asks."""
+"""Fails a test in its setup, through pytest's ordinary protocol, when it cannot be run as it asks."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM while a watcher waits: when to pass them on, and when to stop waiting."""
+"""Decides when a watcher passes Ctrl-C or SIGTERM on to its child, and when it stops waiting for the child."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _WINDING_UP = 7.0
 
 
 def interrupt_signal() -> int:
-    """How a watcher interrupts its child. A shell's background job ignores SIGINT, and so do its children."""
+    """Give the signal that interrupts a child. In a shell's background job, SIGINT is ignored by all processes."""
     is_ignored = signal.getsignal(signal.SIGINT) is signal.SIG_IGN
     return backend.spare_signal if backend.spare_signal and is_ignored else signal.SIGINT
 
@@ -30,7 +30,7 @@ def accept_interrupts() -> None:
 
 @contextlib.contextmanager
 def sigterm_interrupts() -> Iterator[None]:
-    """The first is as Ctrl-C. Later ones, and those after the block, would only cut the reports short."""
+    """Treat the first SIGTERM as Ctrl-C, and ignore later ones, which would only cut the reports short."""
 
     def interrupt(*_: object) -> None:
         signal.signal(signal.SIGTERM, lambda *_: None)
@@ -48,7 +48,7 @@ def sigterm_interrupts() -> Iterator[None]:
 
 class Cancellation:
     def __init__(self, own_progress: Progress | None = None, clock: Callable[[], float] = time.monotonic) -> None:
-        """`own_progress` is the watcher's own, where it is itself watched."""
+        """Take the watcher's own status as `own_progress` if the watcher is itself watched."""
         self.signal: signal.Signals | None = None
         self._own_progress, self._clock = own_progress, clock
         self._since = 0.0
@@ -68,13 +68,13 @@ class Cancellation:
                 signal.signal(number, handler)
 
     def forget_interrupt(self) -> None:
-        """Ctrl-C at a debugger's prompt does not end the run."""
+        """Forget a Ctrl-C, which does not end the run when it is pressed at a debugger's prompt."""
         if self.signal == signal.SIGINT:
             self.signal, self._insists = None, False
 
     @property
     def ends_the_job(self) -> bool:
-        """SIGKILL is likely to follow, so this is the last chance to learn where a job hangs."""
+        """Tell whether SIGKILL is likely to follow, so that this is the last chance to learn where a job hangs."""
         return self.signal == signal.SIGTERM
 
     @property

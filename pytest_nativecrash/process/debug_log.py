@@ -1,4 +1,4 @@
-"""Faults that must not stop a run still leave a line in pytest's `--debug` log."""
+"""Leaves a line in pytest's `--debug` log for each fault of ours that must not stop the run."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from types import TracebackType
 
-#: Each is given every line.
+#: Each of these is given every line.
 writers: list[Callable[[str], object]] = []
 
 
@@ -16,7 +16,7 @@ def log(text: str) -> None:
 
 
 class ignoring(suppress):
-    """As `contextlib.suppress`, with a line in the log."""
+    """Suppresses exceptions as `contextlib.suppress` does, and logs each."""
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None

@@ -1,7 +1,4 @@
-"""A file descriptor that stays out of the tests' way, and comes back if they close it.
-
-Finds out before a run what would otherwise fail after it.
-"""
+"""Files that must stay usable for a whole run: descriptors that survive tests, and reports that can be written."""
 
 from __future__ import annotations
 
@@ -15,6 +12,8 @@ _LOWEST = 500
 
 
 class Descriptor:
+    """A file descriptor that stays out of the tests' way, and comes back if they close it."""
+
     def __init__(self, opener: Callable[[], int]) -> None:
         self._opener = opener
         self.reopen()
@@ -35,7 +34,7 @@ class Descriptor:
             return False
 
     def write(self, data: bytes | bytearray) -> int:
-        """How much was written, which is less than all only when the disk is full."""
+        """Write the data and return how much was written, which is less than all only when the disk is full."""
         try:
             return os.write(self.number, data)
         except OSError:
@@ -51,7 +50,7 @@ class Descriptor:
 
 
 def why_not_writable(path: str) -> str | None:
-    """Makes its folder, and leaves the file as it is."""
+    """Give the reason why the file cannot be written, if there is one. This makes its folder, and changes no file."""
     existed = os.path.lexists(path)
     try:
         os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)

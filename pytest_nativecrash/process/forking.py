@@ -1,9 +1,4 @@
-"""A child of ours, forked or spawned, behind one interface.
-
-This process's threads: where they stand and, on Linux, whether a forked child would miss any.
-
-Forks a child that is as like its parent as can be, and knows when none can be.
-"""
+"""Forks a child that is as like its parent as can be, and finds the threads that such a child would lack."""
 
 from __future__ import annotations
 
@@ -70,7 +65,10 @@ def has_own_threads() -> bool:
 
 
 def own_threads() -> int:
-    """Besides this one. Ask just after a fork, when libraries that prepare for one (OpenBLAS) have stopped theirs."""
+    """Count the threads that the suite has started.
+
+    Call this just after a fork, when libraries that prepare for one, such as OpenBLAS, have stopped theirs.
+    """
     others = backend.thread_count() - 1
     if others:
         frames = sys._current_frames()
@@ -80,7 +78,7 @@ def own_threads() -> int:
 
 
 def callers(innermost: FrameType | None = None) -> Iterator[FrameType]:
-    """By default this thread's. `traceback` has the same, and is slow to import."""
+    """Yield the frames of a stack, by default this thread's. `traceback` can do the same, but is slow to import."""
     frame: FrameType | None = innermost or sys._getframe()
     while frame:
         yield frame
@@ -92,14 +90,15 @@ def _belongs_to_runner(innermost: FrameType) -> bool:
 
 
 def fork() -> Forked | None:
-    """None in the child."""
+    """Fork, and return None in the child."""
     global _is_ours
     flush_streams()
     # Python reseeds in a forked child, which would undo the user's own seed.
     random = sys.modules.get("random")
     random_state = random and random._inst.getstate()
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # of threads; `fork_hazard` looks for those that matter
+        # Python warns of any thread, and the backend's `fork_hazard` looks for those that matter.
+        warnings.simplefilter("ignore", DeprecationWarning)
         _is_ours = True
         try:
             pid = _fork_function()()
@@ -124,12 +123,12 @@ def _fork_function() -> Callable[[], int]:
 
 
 def is_our_fork() -> bool:
-    """For fork handlers, to tell our children from a test's."""
+    """Tell a fork handler whether this fork is ours and not a test's."""
     return _is_ours
 
 
 def flush_streams() -> None:
-    """Or both processes would write what is buffered."""
+    """Write out what is buffered, since otherwise both sides of a fork would write it."""
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         with ignoring(AttributeError, OSError, ValueError):
             stream.flush()  # type: ignore[union-attr]

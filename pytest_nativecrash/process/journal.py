@@ -1,8 +1,6 @@
-"""A crash, with all that another process needs to report it through pytest's own hooks.
+"""The journal: what a child has done, event by event, for the process that reports in its place or after it.
 
-What a child has done, event by event. Reports and warnings are as `compat.serialize` packs them.
-
-What a watched process knows about its place in the tests that its stacks cannot show.
+Reports, warnings and exceptions are stored as `integration.serialize` packs them.
 """
 
 from __future__ import annotations
@@ -21,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Death(NamedTuple):
+    """A crash, with all that another process needs to report it through pytest's own hooks."""
+
     crash: Crash
     #: Crashes of its subprocesses that it did not live to report.
     subprocess_crashes: tuple[Crash, ...] = ()
@@ -64,13 +64,13 @@ class Imported(NamedTuple):
 
 
 class Collected(NamedTuple):
-    """Only for a collection that did not pass."""
+    """A collection has failed or was skipped."""
 
     report: Any
 
 
 class Planned(NamedTuple):
-    """The tests, as first collected."""
+    """These are the tests as the run first collected them."""
 
     nodeids: list[str]
     parameters: dict[str, Parameters]
@@ -83,7 +83,7 @@ class ParametersChanged(NamedTuple):
 
 
 class Fingerprinted(NamedTuple):
-    """A digest of each value that the suite made as it was imported."""
+    """These are the digests of the values that the suite made as it was imported."""
 
     values: dict[str, int]
     #: Says which value could not be read in full, if any.
@@ -91,7 +91,7 @@ class Fingerprinted(NamedTuple):
 
 
 class ForkRefused(NamedTuple):
-    """Why a child did not stay as a fork server."""
+    """A child did not stay as a fork server, for this reason."""
 
     reason: str
 
@@ -124,7 +124,7 @@ class MarkedXfail(NamedTuple):
 
 
 class HeldBack(NamedTuple):
-    """A report that a rerun plugin has not logged."""
+    """A report has been made, but a rerun plugin has not logged it yet."""
 
     report: Any
 
@@ -147,7 +147,7 @@ class StopAsked(NamedTuple):
 
 
 class Died(NamedTuple):
-    """Added by the parent."""
+    """The child has died. This is the one event that its parent adds."""
 
     death: Death
 
@@ -176,13 +176,13 @@ _BY_NAME = {kind.__name__: kind for kind in get_args(Event)}
 
 
 def post_event(shared: SharedState, event: Event) -> int:
-    """Returns the errno, if the disk has no room for it."""
-    # By name: to pickle a class is slower, and goes through `__import__`, which a test may have patched.
+    """Append an event. Return the errno if the disk has no room for it, and otherwise 0."""
+    # The class goes by name, since pickling it is slower and calls `__import__`, which a test may have patched.
     return shared.journal.post((type(event).__name__, *event))
 
 
 def read_events(shared: SharedState, start: int = 0) -> tuple[list[Event], int]:
-    """Those from `start` on, and where they end."""
+    """Return the events from offset `start` on, and the offset at which they end."""
     records, end = shared.journal.read(start)
     return [_BY_NAME[name](*fields) for name, *fields in records], end
 
@@ -204,11 +204,13 @@ class LeftThread(NamedTuple):
     #: The kernel's id and Python's. A stack has the one or the other, depending on how it was taken.
     ids: tuple[int | None, int | None]
     name: str
-    #: None for a thread that was started outside any test.
+    #: This is None for a thread that was started outside any test.
     nodeid: str | None
 
 
 class Whereabouts(NamedTuple):
+    """What a watched process knows about its place in the tests that its stacks cannot show."""
+
     doctest: Doctest | None = None
     subtest: str | None = None
     subtest_parameters: tuple[str, ...] | None = None

@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 class WatchOptions(NamedTuple):
     """What a watcher is asked to do."""
 
-    #: "auto", "off", "attach" or "prompt".
+    #: This is "auto", "off", "attach" or "prompt".
     gdb_mode: str = "auto"
-    #: A name on PATH, or a path.
+    #: This is a name on PATH, or a path.
     gdb_program: str = "gdb"
     cores: str | None = None
     core_limit: int = 0

@@ -1,7 +1,4 @@
-"""Records that one process of a run leaves for another, in a row.
-
-Records that the processes of a run leave for each other under a key.
-"""
+"""Files in which one process of a run leaves records for another: in a row (`Mailbox`), or by key (`Notices`)."""
 
 from __future__ import annotations
 
@@ -30,7 +27,7 @@ class Mailbox:
         self._unsaved: deque[bytes] = deque()
 
     def post(self, record: object) -> int:
-        """A full disk fails no test: this returns the errno, and what did not fit is tried again next time."""
+        """Append a record. A full disk fails no test: this returns the errno, and tries the rest again next time."""
         data = pickle.dumps(record)
         while self._unsaved:
             with suppress(IndexError):  # Another thread has just taken it.
@@ -45,7 +42,7 @@ class Mailbox:
         return 0
 
     def read(self, start: int = 0) -> tuple[list[Any], int]:
-        """The whole records from `start` on, and where they end."""
+        """Return the whole records from offset `start` on, and the offset at which they end."""
         saved = b""
         with ignoring(FileNotFoundError), open(self._path(), "rb", buffering=0) as file:
             file.seek(start)
@@ -65,13 +62,13 @@ class Mailbox:
             return 0
 
     def cut(self, size: int = 0) -> None:
-        """Only when no other process writes to it."""
+        """Shorten the file. No other process may be writing to it."""
         self._unsaved.clear()
         if self.size() > size:
             os.truncate(self._path(), size)
 
     def is_intact(self) -> bool:
-        """False once a test has closed our descriptor."""
+        """Tell whether our descriptor is still ours. A test may have closed it."""
         return self._file is None or self._file.is_intact()
 
     def close(self) -> None:
@@ -94,7 +91,7 @@ class Notices:
         os.replace(self._draft(record), self._path(key))
 
     def claim(self, key: str, record: object) -> bool:
-        """Posts it unless another process has posted under that key."""
+        """Post the record unless another process has posted under that key, and tell whether it was posted."""
         draft = self._draft(record)
         try:
             os.link(draft, self._path(key))
@@ -112,7 +109,10 @@ class Notices:
         return [self._load(os.path.join(self._folder, name)) for name in names if not name.startswith("draft")]
 
     def add(self, key: str, record: object) -> str:
-        """Queue a record behind any others under that key, for `take`. Only one process may add. Returns its path."""
+        """Queue a record behind any others under that key, for `take`, and return its path.
+
+        Only one process may add.
+        """
         os.makedirs(self._path(key), exist_ok=True)
         self._added += 1
         path = os.path.join(self._path(key), f"{self._added:09}")
@@ -129,7 +129,7 @@ class Notices:
         return None
 
     def withdraw(self, path: str) -> bool:
-        """Remove a record that `add` has queued. False if it has been taken."""
+        """Remove a record that `add` has queued, and tell whether it was still there."""
         try:
             os.remove(path)
         except FileNotFoundError:

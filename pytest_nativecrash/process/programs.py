@@ -1,8 +1,6 @@
-"""Hears of the programs that `subprocess` starts, and tells those that died of a fault from those that were ended.
+"""Notices the programs that a watched process starts, and tells those that died of a fault from those it ended.
 
 Only private methods that return at once are wrapped, so that no traceback or stack of a test shows a frame of ours.
-
-Notices when this process runs another program in its own place.
 """
 
 from __future__ import annotations
@@ -45,7 +43,7 @@ class _Start(NamedTuple):
 
 
 def note_end(shared: SharedState, progress: Progress, dead: DeadProgram | None) -> None:
-    """What a watched process does when one of its programs has ended."""
+    """Note in the shared state that a program has ended, and post its death if it has died."""
     progress.others_output = shared.size("stderr")
     if dead:
         from ..evidence import NO_FRAMES, Evidence
@@ -63,7 +61,7 @@ def note_end(shared: SharedState, progress: Progress, dead: DeadProgram | None) 
 
 class PopenListener:
     def __init__(self, on_end: Callable[[DeadProgram | None], None]) -> None:
-        """`on_end` is called whenever a program is found to have ended."""
+        """Start to call `on_end` whenever a program is found to have ended."""
         self._on_end = on_end
         self._started: WeakKeyDictionary[Any, _Start] = WeakKeyDictionary()
         #: The pid or the group, and the signal, of each fault that this process has sent.
@@ -104,7 +102,7 @@ class PopenListener:
 
 
 def _call_after(owner: Any, name: str, note: Callable[[Any, Any], None]) -> None:
-    """`note` gets the object and what its method returned."""
+    """Wrap a method, so that `note` gets the object and the method's result after each call."""
     method = getattr(owner, name)
 
     @functools.wraps(method)
@@ -141,7 +139,7 @@ def _read_from(descriptor: int, offset: int) -> bytes:
 
 
 def _communicated(process: Any) -> bytes:
-    """`communicate` has read the pipes to their end by the time that it waits for the process."""
+    """Take the output from the running `communicate`, which has read the pipes by the time that it waits."""
     stream = "stderr" if process.stderr else "stdout"
     for frame in callers():
         if frame.f_code.co_name in ("communicate", "_communicate") and frame.f_locals.get("self") is process:
@@ -153,7 +151,7 @@ def _communicated(process: Any) -> bytes:
 
 
 def on_exec(note: Callable[[bool], None]) -> Callable[[], None]:
-    """`note` hears True before each `exec`, and False if it fails. Returns how to stop listening."""
+    """Call `note` with True before each `exec`, and with False if that fails. Return a function that ends this."""
     os = sys.modules["os"]
 
     def noting(execute: Callable[..., None]) -> Callable[..., None]:

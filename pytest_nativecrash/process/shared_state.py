@@ -37,7 +37,7 @@ class SharedState:
 
     @classmethod
     def create(cls, parent_folder: str | None) -> SharedState:
-        """In a new folder under `parent_folder`, or else under the temporary folder."""
+        """Make a new state in a folder under `parent_folder`, or else under the temporary folder."""
         if parent_folder:
             os.makedirs(parent_folder, mode=0o700, exist_ok=True)
         folder = os.path.realpath(tempfile.mkdtemp(prefix="pytest-nativecrash-", dir=parent_folder))
@@ -61,7 +61,10 @@ class SharedState:
                 os.fchmod(self._kept[name].number, 0o666)
 
     def path(self, name: str) -> str:
-        """A test may empty the temporary folder. On Linux the files are then still reached through their keeper."""
+        """Give a path to one of the files.
+
+        If a test has emptied the temporary folder, it leads through a descriptor.
+        """
         path = os.path.join(self.folder, name)
         if os.path.exists(path):
             return path
@@ -92,7 +95,7 @@ class SharedState:
             os.truncate(self.path(name), 0)
 
     def clear(self) -> None:
-        """Makes it ready for another process. The journal stays."""
+        """Make the state ready for another process. The journal stays."""
         ctypes.memset(ctypes.byref(self._status), 0, ctypes.sizeof(Status))
         self.observed.cut()
         self.inbox.cut()
@@ -100,7 +103,7 @@ class SharedState:
             self.empty(name)
 
     def close(self) -> None:
-        """A child of the keeper holds on to the descriptors that it may need as another user."""
+        """Close the files, but for those that a child of their keeper may need once it has become another user."""
         if not backend.may_change_user or os.getpid() == self.address.keeper:
             while self._kept:
                 self._kept.popitem()[1].close()

@@ -27,7 +27,7 @@ class Isolation(NamedTuple):
     expect: str | None = None
     match: str | re.Pattern[str] | None = None
     scope: str = "function"
-    #: None leaves it to the ini key.
+    #: With None, the ini key decides.
     inherit: tuple[str, ...] | None = None
 
     @property
@@ -59,17 +59,17 @@ class Turn(NamedTuple):
 
 
 class ChildSpec(NamedTuple):
-    #: The whole run, one of xdist's workers, an isolated test, or an experiment.
+    #: The child runs the whole session, is one of xdist's workers, runs isolated tests, or runs an experiment.
     role: Literal["guard", "worker", "isolate", "trial"]
     shared: Address
     contact: Contact | None
     wait_for_gdb: bool = False
-    #: False when a caller of `pytest.main()` goes on afterwards.
+    #: This is false when a caller of `pytest.main()` goes on afterwards.
     owns_process: bool = True
     #: The folder that all processes of a guarded run share.
     run_folder: str | None = None
 
-    # For a guard's child after a crash:
+    # These are for a guard's child after a crash.
     #: When the run began, by time.time().
     restarted_from: float | None = None
     #: Why no more tests are to be run.
@@ -77,13 +77,13 @@ class ChildSpec(NamedTuple):
     #: Whether the child may stay as a fork server.
     may_serve: bool = False
 
-    # For "isolate" and "trial":
+    # These are for the roles "isolate" and "trial".
     files: tuple[str, ...] = ()
     nodeids: tuple[str, ...] = ()
     #: For a new interpreter, the parameters that the parent has for all cases of those tests' functions.
     parameters: dict[str, Parameters] | None = None
     isolation: Isolation | None = None
-    #: For "isolate", which collects `nodeids` and runs those that it is given.
+    #: An isolated child collects all of `nodeids`, starts with this one, and asks for each later one.
     first_turn: Turn | None = None
     #: Attempts of the test that have been reported already.
     attempts_done: int = 0
@@ -96,5 +96,5 @@ class ChildSpec(NamedTuple):
 
     @property
     def reports_itself(self) -> bool:
-        """The others report through their parent alone."""
+        """Tell whether the child writes the user's reports. The others report through their parent."""
         return self.role in ("guard", "worker")

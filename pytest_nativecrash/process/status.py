@@ -15,7 +15,7 @@ _LONGEST_NODEID = 8000
 class Phase(enum.IntEnum):
     STARTUP = 0
     COLLECT = 1
-    #: After collection, in a process that is in no test, such as xdist's controller.
+    #: The collection is over and no test is running, as in xdist's controller.
     SESSION = 2
     SETUP = 3
     CALL = 4
@@ -33,13 +33,13 @@ class Phase(enum.IntEnum):
 
 class Stage(enum.IntEnum):
     WORKING = 0
-    #: Has run nothing of its own since it began to report an earlier crash.
+    #: The process is reporting an earlier one's crash, and has run no test of its own since it began to.
     REENACTING = enum.auto()
-    #: Between two tests.
+    #: It stands between two tests.
     IDLE = enum.auto()
-    #: Has executed another program before its first test.
+    #: It has executed another program before its first test.
     REPLACED = enum.auto()
-    #: Leaves after a test that has spoiled it, so that a new process can go on.
+    #: It is leaving after an error that makes it unfit for later tests, so that a new process can go on.
     RETIRED = enum.auto()
     #: pytest has written its reports.
     REPORTED = enum.auto()
@@ -47,39 +47,57 @@ class Stage(enum.IntEnum):
     FINISHED = enum.auto()
     #: pytest has returned without writing any, as after a usage error.
     GAVE_UP = enum.auto()
-    #: Has nothing left to do but `_exit(0)`.
+    #: It has nothing left to do but `_exit(0)`.
     LEFT = enum.auto()
 
 
 class Progress(ctypes.Structure):
-    """Written by the watched process."""
+    """The half of the page that the watched process writes. Times are by `time.monotonic()`."""
 
     _fields_ = (
         ("stage", ctypes.c_uint8),
         ("phase", ctypes.c_uint8),
-        ("logged", ctypes.c_uint8),  # bit `1 << phase` for each phase of this attempt that was reported
-        ("attempt", ctypes.c_uint32),  # counts reruns of the test, from 1
-        ("started", ctypes.c_double),  # when the limit began, by time.monotonic()
-        ("limit", ctypes.c_double),  # seconds allowed from then; 0 for no limit
-        ("test_began", ctypes.c_double),  # by time.monotonic(); 0 before the first test
-        ("borrowed_due", ctypes.c_double),  # when another plugin's limit is to be enforced; 0 for never
+        # Bit `1 << phase` is set for each phase of this attempt that has been reported.
+        ("logged", ctypes.c_uint8),
+        # This counts the attempts at the test, from 1.
+        ("attempt", ctypes.c_uint32),
+        # The time limit began at `started` and allows `limit` seconds. A limit of 0 is none.
+        ("started", ctypes.c_double),
+        ("limit", ctypes.c_double),
+        # This is 0 before the first test.
+        ("test_began", ctypes.c_double),
+        # Another plugin's limit is to be enforced at this time, unless it is 0. Its length and its owner follow.
+        ("borrowed_due", ctypes.c_double),
         ("borrowed_seconds", ctypes.c_double),
         ("borrowed_from", ctypes.c_char * 32),
-        ("has_posted", ctypes.c_bool),  # it has posted to the inbox itself since it last read it
-        ("probes_answered", ctypes.c_uint32),  # shows that Python still runs signal handlers
-        ("delegated", ctypes.c_bool),  # it watches a child itself, which runs its test or an experiment
-        ("interactive", ctypes.c_bool),  # at a debugger's prompt
-        ("interrupted", ctypes.c_bool),  # has seen Ctrl-C and is winding up
+        # The process has posted to the inbox itself since it last read it.
+        ("has_posted", ctypes.c_bool),
+        # This count shows that Python still runs signal handlers.
+        ("probes_answered", ctypes.c_uint32),
+        # The process watches a child of its own, which runs its test or an experiment.
+        ("delegated", ctypes.c_bool),
+        # It stands at a debugger's prompt.
+        ("interactive", ctypes.c_bool),
+        # It has seen Ctrl-C, and is ending the run.
+        ("interrupted", ctypes.c_bool),
         ("exit_status", ctypes.c_int32),
-        ("exits_with_status", ctypes.c_bool),  # false when a caller of pytest.main() decides
-        ("relays_stderr", ctypes.c_bool),  # the watcher is to pass the stderr file on
-        ("captures", ctypes.c_bool),  # descriptors 1 and 2 go to the shared files
-        ("forked_with_threads", ctypes.c_bool),  # true of its latest fork
-        ("exit_address", ctypes.c_uint64),  # of `_exit`, for gdb's breakpoint
-        ("write_error", ctypes.c_int32),  # the errno while the journal lacks events
-        ("others_output", ctypes.c_uint64),  # the size of the stderr file when a subprocess last ended
+        # This is false when a caller of `pytest.main()` decides on the status.
+        ("exits_with_status", ctypes.c_bool),
+        # The watcher is to pass the stderr file on to the terminal.
+        ("relays_stderr", ctypes.c_bool),
+        # Descriptors 1 and 2 go to the shared files.
+        ("captures", ctypes.c_bool),
+        # The process had other threads when it last forked.
+        ("forked_with_threads", ctypes.c_bool),
+        # gdb puts its breakpoint at this address of `_exit`.
+        ("exit_address", ctypes.c_uint64),
+        # This holds the errno for as long as the journal lacks events.
+        ("write_error", ctypes.c_int32),
+        # The stderr file had this size when a subprocess last ended.
+        ("others_output", ctypes.c_uint64),
         ("inbox_read", ctypes.c_uint64),
-        ("expects", ctypes.c_char * 32),  # the signal or kind that a death test's call is to die of
+        # A death test's call is expected to die of this signal or kind.
+        ("expects", ctypes.c_char * 32),
         ("_nodeid", ctypes.c_char * (_LONGEST_NODEID + 1)),
     )
 
@@ -93,7 +111,7 @@ class Progress(ctypes.Structure):
 
     @property
     def runs_users_code(self) -> bool:
-        """Otherwise the processes that it starts are ours or a plugin's, such as xdist's workers."""
+        """Tell whether a process that starts now is the user's, and not ours or a plugin's such as an xdist worker."""
         return (Phase(self.phase).in_test or self.phase == Phase.COLLECT) and not self.delegated
 
     @property
@@ -112,7 +130,7 @@ class Progress(ctypes.Structure):
         return bool(self.logged >> phase & 1)
 
     def enter(self, phase: Phase, nodeid: str | None = None) -> None:
-        """Without `nodeid`, it is the next phase of the same test."""
+        """Note a new phase. Without `nodeid`, it belongs to the same test."""
         self.phase, self.others_output = phase, 0
         if nodeid is not None:
             self._nodeid = nodeid.encode("utf-8", "replace")[:_LONGEST_NODEID]
@@ -141,15 +159,18 @@ class Progress(ctypes.Structure):
 
 
 class WatcherState(ctypes.Structure):
-    """Written by the process's parent or watcher."""
+    """The half of the page that the process's parent or watcher writes."""
 
     _fields_ = (
         ("forked_from_threads", ctypes.c_bool),
-        ("winds_up", ctypes.c_bool),  # it was started after a cancellation, only to write the reports
-        ("inspecting", ctypes.c_bool),  # it or one of its subprocesses is being read
+        # The process was started after a cancellation, only to write the reports.
+        ("winds_up", ctypes.c_bool),
+        # The process or one of its subprocesses is being read.
+        ("inspecting", ctypes.c_bool),
         ("lost_gdb", ctypes.c_bool),
         ("inbox_size", ctypes.c_uint64),
-        ("oom_kills", ctypes.c_int64),  # the kernel's count a little while ago
+        # This is the kernel's count of kills for memory, as it was a little while ago.
+        ("oom_kills", ctypes.c_int64),
     )
 
 

@@ -56,7 +56,7 @@ with contextlib.suppress(ImportError):  # Only POSIX systems have these.
 
 
 def _copy_together(modules: list[ModuleType]) -> dict[str, Any]:
-    """The copies call each other: this `os.path.exists` uses this `os.stat`."""
+    """Copy the modules so that the copies call each other: this `os.path.exists` uses this `os.stat`."""
     copies = {module.__name__: SimpleNamespace(**vars(module)) for module in modules}
     for copy in copies.values():
         copy.__builtins__ = vars(copies["builtins"])

@@ -61,7 +61,7 @@ class Dispatcher:
         config.pluginmanager.register(self)
         intercept(config, {"pytest_runtest_protocol": self._protocol})
 
-    def heed(self, past: Past) -> None:
+    def continue_from(self, past: Past) -> None:
         self._past = past
         self._config.pluginmanager.register(past)
         intercept(self._config, {"pytest_make_collect_report": self._collect_unless_fatal})
@@ -93,7 +93,7 @@ class Dispatcher:
 
     @property
     def _is_in_own_process(self) -> bool:
-        """A test's own fork may have run on into pytest."""
+        """Tell whether this is still our process. A test's own fork may have run on into pytest."""
         recorder = recorder_of(self._config)
         return recorder.is_in_own_process if recorder else os.getpid() == self._pid
 

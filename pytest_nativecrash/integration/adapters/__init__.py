@@ -1,4 +1,4 @@
-"""Other plugins keep state in the process, which a crash or a child would lose. One file here for each."""
+"""Adapters carry the state that other plugins keep in a process across a crash, or from a child to its parent."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _ADAPTERS = pytest.StashKey[list[Adapter]]()
 
 
 def adapters_of(config: pytest.Config) -> list[Adapter]:
-    """Those that this run needs."""
+    """Give the adapters that this run needs."""
     if _ADAPTERS not in config.stash:
         adapters = (kind(config) for kind in _KINDS)
         config.stash[_ADAPTERS] = [adapter for adapter in adapters if adapter.is_needed()]

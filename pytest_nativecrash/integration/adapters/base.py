@@ -1,4 +1,4 @@
-"""What an adapter can do. Each does only what its plugin needs."""
+"""The moments at which an adapter is called. Each adapter overrides only those that its plugin needs."""
 
 from __future__ import annotations
 
@@ -13,38 +13,38 @@ class Adapter:
         self.config = config
 
     def is_needed(self) -> bool:
-        """Asked once, when the session has started."""
+        """Tell whether the plugin is in use. This is asked once, when the session has started."""
         raise NotImplementedError
 
     def save(self, item: pytest.Item, report: pytest.TestReport) -> Any:
-        """Before each report. What it returns, unless None, is given to `restore` in the process that takes over."""
+        """Return state for the `restore` of the process that takes over, or None. This is called before each report."""
 
     def restore(self, state: Any) -> None:
-        """In the order of the reports."""
+        """Take back what `save` has returned in another process. The calls come in the order of the reports."""
 
     def hand_over(self) -> Any:
         """Return the state that a spawned child's `restore` needs before its first test, or None."""
 
     def ran_elsewhere(self, nodeids: Iterable[str]) -> None:
-        """These tests belong to the run, and this process has not run them."""
+        """Note tests that belong to the run, but that this process has not run."""
 
     def after_death(self) -> None:
-        """Called in the process that goes on after another has died or retired."""
+        """Prepare to go on after another process has died or retired."""
 
     def after_crash_report(self, report: pytest.TestReport) -> None:
-        """In the process that has made the report of a dead test, before it is logged."""
+        """Amend what the plugin has made of a dead test's report, before that report is logged."""
 
     def before_fork(self) -> None:
-        """In the parent."""
+        """Prepare the parent for a fork."""
 
     def after_fork(self) -> None:
-        """In the child."""
+        """Prepare a forked child for its tests."""
 
     def after_child(self) -> None:
-        """In the parent of a child that has ended."""
+        """Update the parent after a child has ended."""
 
     def leave_reporting_to_parent(self) -> None:
-        """In a new interpreter that runs only some of the tests."""
+        """Keep a new interpreter that runs only some of the tests from writing the plugin's reports."""
 
     def after_worker_died(self, node: Any, is_local: bool) -> None:
-        """In xdist's controller."""
+        """Update xdist's controller after a worker has died."""

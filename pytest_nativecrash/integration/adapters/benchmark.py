@@ -1,4 +1,4 @@
-"""pytest-benchmark keeps its measurements in a list until the session ends."""
+"""Carries the measurements of pytest-benchmark, which keeps them in a list until the session ends."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ class Benchmark(Adapter):
         return self._session is not None and not self._session.disabled
 
     def before_fork(self) -> None:
-        """What this process has measured is not the child's to send."""
+        """Mark what this process has measured, which is not the child's to send."""
         self._claim_for(None)
 
     def save(self, item: pytest.Item, report: pytest.TestReport) -> Any:
-        """After the call, in case the teardown crashes, and again if a fixture has added to `extra_info`."""
+        """Send the measurements after the call, in case the teardown crashes, and again if a fixture adds to them."""
         if not self._session.benchmarks:
             return None
         self._claim_for(item.nodeid)

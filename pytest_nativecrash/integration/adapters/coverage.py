@@ -1,4 +1,4 @@
-"""coverage.py and pytest-cov save at the end of a process, which a crashed or isolated one never reaches."""
+"""Saves coverage data after each test. coverage.py does so at exit, which a dead or isolated process never reaches."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def current_measurement() -> Any:
 
 
 class Coverage(Adapter):
-    """Losing coverage is no reason to lose the run, hence the broad catches."""
+    """The adapter for coverage.py and pytest-cov. It ignores all errors, since coverage is not worth the run."""
 
     def is_needed(self) -> bool:
         return "coverage" in sys.modules
@@ -28,7 +28,7 @@ class Coverage(Adapter):
             _flush()
 
     def before_fork(self) -> None:
-        """Starts the data file, so that the children add to it instead of starting it again."""
+        """Start the data file, so that the children add to it and do not start it again."""
         if measurement := current_measurement():
             _flush()
             with ignoring(Exception):
@@ -40,7 +40,7 @@ class Coverage(Adapter):
                 _reload(measurement._data)
 
     def leave_reporting_to_parent(self) -> None:
-        """pytest-cov would combine every data file, the one that the parent has open too."""
+        """Keep pytest-cov from combining the data files, since the parent has one of them open."""
         plugin: Any = self.config.pluginmanager.get_plugin("_cov")
         if controller := getattr(plugin, "cov_controller", None):
 
@@ -52,14 +52,14 @@ class Coverage(Adapter):
             vars(plugin.options).update(cov_report={}, cov_fail_under=None)
 
     def after_worker_died(self, node: Any, is_local: bool) -> None:
-        """pytest-cov would say that its data is lost."""
+        """Keep pytest-cov from saying that the worker's data is lost."""
         controller = getattr(self.config.pluginmanager.get_plugin("_cov"), "cov_controller", None)
         if controller and is_local:
             controller.failed_workers[:] = [other for other in controller.failed_workers if other is not node]
 
 
 def _flush() -> None:
-    """Not `save()`, which would also warn of modules that later tests are yet to import."""
+    """Write the data out. `save()` would also warn of modules that later tests are yet to import."""
     if measurement := current_measurement():
         with ignoring(Exception):
             data = measurement._data

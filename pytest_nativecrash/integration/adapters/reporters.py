@@ -1,11 +1,4 @@
-"""Allure writes a result from the process that runs the test's hooks, with times that it takes by itself.
-
-pytest-json-report puts a test's output, log and metadata on its reports, so it stays on where the test runs.
-
-teamcity-messages, which PyCharm uses too, keeps the two sides of a failed comparison beside the report.
-
-VS Code reads a run's results from a FIFO, and stops for good when the last writer closes it.
-"""
+"""Adapters for the plugins that tell others about the tests: Allure, pytest-json-report, TeamCity and VS Code."""
 
 from __future__ import annotations
 
@@ -29,6 +22,8 @@ _HELD_OPEN = pytest.StashKey[int]()
 
 
 class Allure(Adapter):
+    """Allure writes a result from the process that runs the test's hooks, with times that it takes by itself."""
+
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(config)
         self._listener: Any = config.pluginmanager.get_plugin("allure_listener")
@@ -37,7 +32,7 @@ class Allure(Adapter):
         return self._listener is not None
 
     def save(self, item: pytest.Item, report: pytest.TestReport) -> None:
-        """Each attempt is a result. Allure closes it in `pytest_runtest_logfinish`, which an isolated child skips."""
+        """Close the result of a failed attempt. Allure does so in a hook that an isolated child skips."""
         if str(report.outcome) == "rerun" and (uuid := self._listener._cache.pop(item.nodeid)):
             self._listener.allure_logger.close_test(uuid)
 
@@ -47,6 +42,8 @@ class Allure(Adapter):
 
 
 class JsonReport(Adapter):
+    """pytest-json-report puts a test's output, log and metadata on its reports, so it stays on where the test runs."""
+
     def is_needed(self) -> bool:
         return hasattr(self.config, "_json_report")
 
@@ -56,6 +53,8 @@ class JsonReport(Adapter):
 
 
 class TeamCity(Adapter):
+    """teamcity-messages, which PyCharm uses too, keeps the two sides of a failed comparison beside the report."""
+
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(config)
         self._reporter = teamcity_reporter(config)
@@ -65,7 +64,7 @@ class TeamCity(Adapter):
         return self._reporter is not None
 
     def save(self, item: pytest.Item, report: pytest.TestReport) -> Any:
-        """Also when there was no comparison, or the failure would be shown with an earlier test's."""
+        """Send both sides of a failed comparison, or that there was none, lest an earlier test's be shown."""
         if not report.failed:
             return None
         of_assert = of_unittest = None
@@ -89,7 +88,7 @@ class TeamCity(Adapter):
 
 
 def teamcity_reporter(config: pytest.Config) -> Any:
-    """By this attribute, since PyCharm passes its own copy of the plugin, under no fixed name."""
+    """Find the reporter by this attribute, since PyCharm passes its own copy of the plugin under no fixed name."""
     return getattr(config, "_teamcityReporting", None)
 
 
@@ -102,7 +101,7 @@ def _store() -> Any:
 
 
 def keep_editor_listening(config: pytest.Config) -> None:
-    """Hold a write end open in the process that outlives the children, each of which opens and closes its own."""
+    """Keep VS Code's FIFO open in the process that outlives the children. The editor stops at the first end of file."""
     path = os.environ.get("TEST_RUN_PIPE")
     if (
         path

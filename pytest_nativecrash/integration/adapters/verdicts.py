@@ -1,9 +1,4 @@
-"""pytest-rerunfailures listens for xdist's workers whenever xdist is installed, also in a run that has none.
-
-A test that passes is failed by a count of its failed subtests, which no report carries.
-
-syrupy writes at the end of the session, and takes what this process did not assert for unused.
-"""
+"""Adapters for the plugins that judge a test or the run by state that no report carries."""
 
 from __future__ import annotations
 
@@ -35,11 +30,14 @@ class Reruns(Adapter):
 
 
 def idle_sockets(config: pytest.Config) -> list[int]:
+    """List the socket on which pytest-rerunfailures listens for xdist's workers, also in a run that has none."""
     listening = getattr(getattr(config, "failures_db", None), "sock", None)
     return [listening.fileno()] if listening else []
 
 
 class Subtests(Adapter):
+    """pytest fails a passing test by a count of its failed subtests."""
+
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(config)
         key = getattr(sys.modules.get("_pytest.subtests"), "failed_subtests_key", None)
@@ -59,6 +57,8 @@ class Subtests(Adapter):
 
 
 class Syrupy(Adapter):
+    """syrupy writes at the end of the session, and takes what this process did not assert for unused."""
+
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(config)
         self._session: Any = getattr(config, "_syrupy", None)
@@ -81,7 +81,7 @@ class Syrupy(Adapter):
         self._ran_elsewhere.update(nodeids)
 
     def leave_reporting_to_parent(self) -> None:
-        """This process cannot know which snapshots the others have used."""
+        """Keep this process from judging snapshots as unused, since it cannot know which the others have used."""
         vars(self.config.option).update(disable_unused_snapshots=True, warn_unused_snapshots=True)
         self._session.remove_unused_snapshots = lambda **_: None  # Older releases have no option against deleting.
 
@@ -89,7 +89,7 @@ class Syrupy(Adapter):
         self.leave_reporting_to_parent()
 
     def _finish_sparing(self) -> object:
-        """syrupy spares the snapshots of skipped tests."""
+        """Finish the session as if the tests that ran elsewhere were skipped, since syrupy spares their snapshots."""
         selected = self._session._selected_items
         skipped = sys.modules[type(self._session).__module__].ItemStatus.SKIPPED
         selected.update(dict.fromkeys(self._ran_elsewhere & selected.keys(), skipped))

@@ -1,4 +1,4 @@
-"""The children of one parent: starts one where none waits, and gives it its next test."""
+"""Manages the children of one parent: starts one where none is waiting, and gives it its next test."""
 
 from __future__ import annotations
 
@@ -35,11 +35,11 @@ _KEPT_JOURNAL_BYTES = 1 << 20
 
 
 class CannotStart(Exception):
-    """The text says why."""
+    """No child can be started as the test asks. The text says why."""
 
 
 class Children:
-    """Made before the first test, whose patches would reach pytest's temporary folders and our imports."""
+    """The children of this process. It is made before the first test, whose patches would reach our imports."""
 
     def __init__(self, config: pytest.Config, cancellation: Cancellation) -> None:
         self._config, self._cancellation, self._recorder = config, cancellation, recorder_of(config)
@@ -52,21 +52,21 @@ class Children:
         self._process: Process | None = None
         #: What that child was told would come, while it waits for it.
         self._promised: str | None = None
-        #: Its question for that test.
+        #: The question with which it has asked for that test.
         self._question: Question | None = None
         self._ran: list[str] = []
         self._journal_start = 0
-        # Made here, or each child would make its own and remove those of the others.
+        # The base folder is made here, since each child would make its own and remove those of the others.
         self._basetemp, self._pinned_options = basetemp(config), pinned_options(config)
         allow_folders_of_others(config)
         config.add_cleanup(self._launcher.close)
 
     def prepare_for_fixtures(self) -> None:
-        """Before this process sets any up. Where it never does, its forks are the quicker without those imports."""
+        """Import what a crash needs, before this process sets up fixtures. If it never does, its forks stay smaller."""
         self._launcher.import_ahead()
 
     def run(self, item: pytest.Item, group: Group, turn: Turn, attempts_done: int) -> tuple[list[Event], Death | None]:
-        """What the child did with that test, and how it died if it did."""
+        """Have a child run the test. Return the events that it wrote, and its death if it died."""
         if self._promised != turn.nodeid:
             self._dismiss_late()
         if self._recorder:
@@ -87,14 +87,20 @@ class Children:
         return events, death
 
     def end(self) -> None:
-        """Before a test runs in this process, which is not to find a child of ours, and after the last test."""
+        """End the last child.
+
+        This comes after the last test, and before a test that runs here and must find no child.
+        """
         self._dismiss_late()
         if self._process:
             self._process.wait()
         self._process = None
 
     def dismiss(self) -> pytest.TestReport | None:
-        """Tell a waiting child that its test does not come, as after `-x`. Returns the failure of its teardown."""
+        """Tell a waiting child that its test does not come, as after `-x`.
+
+        Return the failure of its teardown, if any.
+        """
         if not (self._promised and self._process):
             return None
         self._give(None)
@@ -106,7 +112,7 @@ class Children:
         return next((unpack_report(self._config, one.report) for one in events if isinstance(one, Logged)), None)
 
     def _dismiss_late(self) -> None:
-        """The last test's reports are out by now, so an error in the child's teardown needs a report of its own."""
+        """Dismiss the child when its last test has been reported, so that a teardown error needs a report of its own."""
         if failure := self.dismiss():
             from ...outcome.stand_ins import STAND_IN, log_error
 
@@ -117,7 +123,7 @@ class Children:
             self._question.reply(turn)
 
     def _wait_for_exit(self, process: Process, nodeid: str, following: str | None) -> Death | None:
-        """Return None too if the child has asked for its next test."""
+        """Wait until the child ends or asks for its next test, and return its death if it has died."""
         with self._cancellation.listening():
             returncode = self._launcher.watch(process)
         if isinstance(returncode, Question):
@@ -185,7 +191,7 @@ class Children:
 
 
 def _may_fork(group: Group) -> bool:
-    """Ask once the inherited fixtures are set up, since they may themselves rule a fork out."""
+    """Tell whether to fork. Ask once the inherited fixtures are set up, since they may themselves rule that out."""
     obstacle = "start='spawn'" if group.start == "spawn" else "env" if group.env else None
     if group.start == "auto":
         obstacle = obstacle or backend.fork_hazard()

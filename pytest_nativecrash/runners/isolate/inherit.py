@@ -46,7 +46,7 @@ def inherited_fixtures(item: pytest.Item, isolation: Isolation) -> list[str]:
 
 
 def set_up_ahead(item: pytest.Item, names: Sequence[str]) -> BaseException | None:
-    """Set those fixtures up, unless they are cached. Returns the error or the skip with which the setup ended."""
+    """Set those fixtures up, unless they are cached. Return the error or the skip with which the setup ended."""
     if not needs_setting_up(item, names):
         return None
     try:
@@ -59,7 +59,7 @@ def set_up_ahead(item: pytest.Item, names: Sequence[str]) -> BaseException | Non
 
 
 def _set_up_and_leave(item: pytest.Item, names: Sequence[str]) -> None:
-    """A plugin undoes in its teardown hook what it did in its setup hook, so both are called."""
+    """Call the setup hook and then the teardown hook, in which plugins undo what they did in the first."""
     left_out = (*RECORDERS, "pytest_nativecrash.")
     with only_setting_up(item, names):
         try:

@@ -1,4 +1,4 @@
-"""In the parent of an isolated test: has a child run it, and reports what happened there."""
+"""Has a child run an isolated test, and reports in the parent what happened there."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Isolator:
             self.children.prepare_for_fixtures()
 
     def run(self, item: pytest.Item, nextitem: pytest.Item | None, dead: DeadTest | None) -> None:
-        """`dead` is given if an earlier parent of this test has died in it."""
+        """Run and report the test. `dead` is given if an earlier parent of this test has died in it."""
         try:
             plan = plan_for(item)
         except ValueError as error:
@@ -75,7 +75,7 @@ class Isolator:
         return None
 
     def _joins(self, nextitem: pytest.Item, plan: Plan) -> bool:
-        """Not if this process is about to tear down a fixture that the child has inherited."""
+        """Tell whether the next test shares this child. It cannot if an inherited fixture is about to be torn down."""
         if isinstance(plan.group.node, pytest.Item) or not self._isolates(nextitem) or would_tear_down_for(nextitem):
             return False
         try:
@@ -106,7 +106,7 @@ class Isolator:
 
 
 def _report_death(item: pytest.Item, nextitem: pytest.Item | None, isolation: Isolation, dead: DeadTest) -> bool:
-    """Returns True when a rerun plugin asks for another attempt."""
+    """Report the death as the test's failure, and tell whether a rerun plugin asks for another attempt."""
     from ...outcome.reenact import AnotherAttempt, Reenactment
 
     death = dead.death

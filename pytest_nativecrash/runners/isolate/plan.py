@@ -1,7 +1,4 @@
-"""Checks the arguments of `@pytest.mark.isolate`.
-
-Which tests share a child, and which fixtures that child inherits.
-"""
+"""Reads a test's `isolate` marker into a plan: its limits, the tests that share its child, and what it inherits."""
 
 from __future__ import annotations
 
@@ -27,7 +24,7 @@ _SCOPE_NODES: dict[str, Any] = {"class": pytest.Class, "module": pytest.File}
 
 
 def isolation_of(item: pytest.Item) -> Isolation:
-    """Raises ValueError, naming the argument, if one is wrong."""
+    """Read the marker's arguments. Raise ValueError, naming the argument, if one is wrong."""
     mark = item.get_closest_marker("isolate")
     if mark is None:
         return Isolation(scope=item.config.stash[SETTINGS].scope)
@@ -99,7 +96,7 @@ def _require(condition: object, name: str, value: object, wanted: str) -> None:
 
 
 class Group(NamedTuple):
-    """Consecutive tests with an equal one share a child."""
+    """What consecutive tests must agree in to share a child."""
 
     node: pytest.Item | pytest.Collector
     start: str
@@ -114,7 +111,7 @@ class Plan(NamedTuple):
 
 
 def plan_for(item: pytest.Item) -> Plan:
-    """Raises ValueError, naming the cause, if its marker is wrong."""
+    """Make the test's plan. Raise ValueError, naming the cause, if its marker is wrong."""
     isolation = isolation_of(item)
     node = item.getparent(_SCOPE_NODES[isolation.scope]) if isolation.scope in _SCOPE_NODES else None
     indices = getattr(getattr(item, "callspec", None), "indices", {})

@@ -1,4 +1,4 @@
-"""The arguments of `pytest-nativecrash run`."""
+"""Reads the arguments of `pytest-nativecrash run`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _TAKE_A_VALUE = ("--timeout", "--json")
 class Command(NamedTuple):
     #: What follows `python`.
     program: tuple[str, ...]
-    #: Seconds; 0 for none.
+    #: The limit in seconds, or 0 for none.
     timeout: float
     json_path: str | None
     verbose: bool
@@ -27,7 +27,7 @@ class Command(NamedTuple):
 
     @property
     def first_on_path(self) -> str:
-        """What Python puts at the start of `sys.path`."""
+        """Give the folder that Python puts at the start of `sys.path`."""
         first = self.program[0]
         if first.startswith("-"):
             return os.getcwd()
@@ -40,7 +40,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(words: Sequence[str]) -> Command:
-    """Exits with status 2 and one line if they are wrong."""
+    """Read the arguments, or exit with status 2 and one line if they are wrong."""
     parser = _parser()
     own, program = _split(words)
     options = parser.parse_args(own)
@@ -68,7 +68,7 @@ def _parser() -> _Parser:
 
 
 def _split(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Ours and the program's. argparse would take options and `--` out of the second."""
+    """Split our arguments from the program's. argparse would take options and `--` out of the latter."""
     index = 0
     while index < len(words) and words[index].startswith("-") and not words[index].startswith("-m"):
         if words[index] == "-":  # The script is on standard input.
@@ -83,7 +83,7 @@ def _split(words: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def _is_in_archive(path: str) -> bool:
-    """Python runs the `__main__.py` of a zip file, or of a folder inside one."""
+    """Tell whether the path names a zip file, or a folder inside one, whose `__main__.py` Python would run."""
     try:
         zipimport.zipimporter(path)
     except (ImportError, OSError, EOFError):

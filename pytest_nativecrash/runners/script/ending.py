@@ -1,4 +1,4 @@
-"""The records of a program that has ended, on standard error and in the JSON report."""
+"""Reports the crashes of a program that has ended, on standard error and in the JSON report."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ def report_ending(
     ending: tuple[int, int] | None,
     cancelled_by: signal.Signals | None,
 ) -> int | None:
-    """`ending` is the pid and status of a program that may have died. Returns the exit status that a death sets."""
+    """Report all crashes, and return the exit status that a death sets.
+
+    `ending` holds the pid and the status of a program that may have died.
+    """
     death = _death(shared, invocation, *ending) if ending else None
     raised = [event.death.crash for event in read_events(shared)[0] if isinstance(event, Died)]
     own = [replace(crash, command=(sys.executable, *command.program)) for crash in filter(None, [death, *raised])]
@@ -71,7 +74,7 @@ def _of_subprocesses(shared: SharedState, invocation: Invocation) -> list[Crash]
 
 
 def _with_output_of_then(observation: Observation, shared: SharedState) -> Observation:
-    """The program may have gone on for days."""
+    """Add the output from around the subprocess's death, since the program may have gone on for days."""
     if observation.printed is not None:
         return observation
     start = max(observation.stderr_size - _BYTES_BEFORE, 0)
@@ -81,7 +84,7 @@ def _with_output_of_then(observation: Observation, shared: SharedState) -> Obser
 
 
 def _exit_status(death: Crash, cancelled_by: signal.Signals | None) -> int | None:
-    """The watcher has killed what it has read, so the process's own status says nothing."""
+    """Give the status that the death stands for. The process's own says nothing, since the watcher has killed it."""
     if death.kind == "timeout":
         return TIMED_OUT
     if death.exit_status is not None:

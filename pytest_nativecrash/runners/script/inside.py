@@ -1,4 +1,4 @@
-"""In the program's own process."""
+"""Arms a program from inside its own process, before its first line runs."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def watch_this_program(order: dict[str, Any]) -> None:
 
 
 def _post_native_error(shared: SharedState, invocation: Invocation) -> None:
-    """One such as MXNetError, if that is what has ended the program."""
+    """Post a native error such as MXNetError, if one has ended the program."""
     if isinstance(error := getattr(sys, "last_value", None), Exception):
         from ...outcome.raised import native_error
         from ...process.journal import Death, Died, post_event

@@ -26,12 +26,12 @@ class Relay:
         self._thread = threading.Thread(target=self._pass_on, daemon=True)
 
     def start(self) -> None:
-        """Once the program has its descriptors."""
+        """Start to pass output on, once the program has its descriptors."""
         os.close(self.stderr)
         self._thread.start()
 
     def finish(self) -> None:
-        """Once the program has ended."""
+        """Pass on the last output, once the program has ended."""
         os.close(self._end)
         self._thread.join(None if backend.can_poll_pipes else _DRAIN_SECONDS)
 
@@ -63,7 +63,7 @@ class Relay:
                 backend.free_start_of(self._copy.number, before - _KEPT_BYTES)
 
     def _leave_to_cat(self) -> None:
-        """Processes that the program has left running can go on writing after we have gone."""
+        """Hand the pipe to `cat`, so that processes which the program has left running can write after we have gone."""
         subprocess.Popen(["cat"], stdin=self._source, stdout=2, stderr=subprocess.DEVNULL).returncode = 0
 
 

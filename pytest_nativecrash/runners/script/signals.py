@@ -37,7 +37,7 @@ class ProgramSignals(Cancellation):
                 signal.signal(number, self._pass_on)
 
     def close(self) -> None:
-        """The program has ended, and its pid may be another's."""
+        """Stop passing signals on, since the program has ended and its pid may be another's."""
         self._pid = 0
         if self._witness:
             self._witness.communicate()
@@ -46,7 +46,7 @@ class ProgramSignals(Cancellation):
         return False
 
     def is_overdue(self, winding_up: bool) -> bool:
-        """Only for a program that native code keeps from its handler: in a deadlock, or at a second signal."""
+        """Tell whether native code keeps the program from its handler, in a deadlock or after a second signal."""
         if not backend.spare_signal or self.signal is None or self._elapsed() < _STUCK_AFTER:
             return False
         if self._probe is None:
@@ -77,7 +77,7 @@ class ProgramSignals(Cancellation):
             signal.signal(number, self._pass_on)
 
     def _start_witness(self) -> None:
-        """Nothing tells a signal to our group from one to us alone, except that the first ends this process too."""
+        """Start a process that dies of any signal to our group. Nothing else tells that from a signal to us alone."""
         with ignoring(OSError):
             self._witness = subprocess.Popen(
                 "trap '' QUIT; exec cat",

@@ -1,7 +1,4 @@
-"""In xdist's controller: turns a dead worker into a record, and has another worker report its test.
-
-The controller's view of a worker that is its own child.
-"""
+"""Turns a dead xdist worker into a record, in the controller, and has another worker report its test."""
 
 from __future__ import annotations
 
@@ -29,7 +26,7 @@ from ...process.shared_state import Address
 from ...process.status import Stage
 from ...process.stdlib import time
 from ...settings import SETTINGS
-from .worker import COLLECTION_LANE, KEY, Notice, key_of, notices_in, predecessors_in
+from .worker import ALL_COLLECTORS, KEY, Notice, key_of, notices_in, predecessors_in
 
 _REMOTE = (
     "Worker {} is not on this machine, so nothing is known of its death. "
@@ -73,7 +70,7 @@ class Controller:
                 "shared": tuple(worker.shared.address),
                 "folder": self._folder,
                 "contact": contact and tuple(contact),
-                "lane": self._lane(node),
+                "audience": self._audience(node),
                 "run_started": self._started if self._deaths else None,
             }
 
@@ -136,8 +133,8 @@ class Controller:
         finally:
             self._wait_for_the_rest()
 
-    def _lane(self, node: Any) -> str:
-        """With `--dist=each` every worker runs every test, and a death is for its own replacement to report."""
+    def _audience(self, node: Any) -> str:
+        """Name the workers that may report this one's death. With `--dist=each`, only its own replacement may."""
         return str(id(node.gateway.spec)) if self._config.option.dist == "each" else ""
 
     def _wait_for_exit(self, node: Any, worker: LocalWorker) -> None:
@@ -147,7 +144,7 @@ class Controller:
         if death and death.in_test and is_reenacting and not worker.is_after_test(death):
             finished = death.crash.nodeid  # It has run already, and the controller reports what is still owed.
         if finished:  # xdist will hand it out again.
-            self._notices.add(key_of(self._lane(node), finished), Notice(None, worker_id))
+            self._notices.add(key_of(self._audience(node), finished), Notice(None, worker_id))
         if death is None:
             if worker.shared.progress.stage != Stage.RETIRED:
                 self._report_unwatched(node)
@@ -157,10 +154,10 @@ class Controller:
         elif death.in_test and not is_reenacting:
             self._fruitless_deaths = 0
             self._posted[worker_id] = death
-            key = key_of(self._lane(node), death.crash.nodeid)
+            key = key_of(self._audience(node), death.crash.nodeid)
             self._notice_paths[worker_id] = self._notices.add(key, Notice(death, worker_id))
         elif death.crash.phase == "collect" and death.crash.nodeid:
-            self._notices.claim(key_of(COLLECTION_LANE, death.crash.nodeid), Notice(death, worker_id))
+            self._notices.claim(key_of(ALL_COLLECTORS, death.crash.nodeid), Notice(death, worker_id))
         else:
             self._report_stray(death)
             self._count_fruitless_death()
@@ -179,12 +176,14 @@ class Controller:
 
     def _handle_crashitem(self, nodeid: str, node: Any) -> None:
         if node in self._addresses:
-            predecessors_in(self._folder).post(key_of(self._lane(node), nodeid), self._addresses[node])
+            predecessors_in(self._folder).post(key_of(self._audience(node), nodeid), self._addresses[node])
         if node in self._requeue and not self._is_handled_by_user(nodeid, node):
             self._xdist.requeue(nodeid)
 
     def _is_handled_by_user(self, nodeid: str, node: Any) -> bool:
-        """A `pytest_handlecrashitem` hook that changes the outcome has queued the test again, or wants it dropped."""
+        """Tell whether a `pytest_handlecrashitem` hook has queued the test again or dropped it, by changing the
+        outcome.
+        """
         # pytest-rerunfailures has its say in the worker that reports the crash.
         hook: Any = hook_without(self._config.hook, self._config, "pytest_handlecrashitem", ("pytest_rerunfailures.",))
         death = self._posted.get(node.gateway.id)
@@ -221,7 +220,7 @@ class Controller:
             self._xdist.limit_restarts(self._deaths - 1)
 
     def _wait_for_the_rest(self) -> None:
-        """xdist looks at no worker's exit status, so a crash at shutdown would pass unseen."""
+        """Look at how the living workers end. xdist does not, so a crash at shutdown would pass unseen."""
         for node in self._workers:
             if not has_said_goodbye(node):  # The run was interrupted. Its reports are still wanted.
                 node.shutdown()
@@ -252,6 +251,8 @@ class Controller:
 
 
 class LocalWorker:
+    """The controller's view of a worker that is its own child."""
+
     def __init__(self, config: pytest.Config, node: Any, run_folder: str) -> None:
         self._config, self._node, self._process = config, node, process_of(node)
         self.shared = new_shared_state(run_folder)
@@ -284,13 +285,13 @@ class LocalWorker:
             time.sleep(0.005)
 
     def death(self) -> Death | None:
-        """Waits for the process to end."""
+        """Wait for the process to end, and return its death if it has died."""
         if self._had_to_be_killed() and self.shared.progress.has_finished:
             return None  # xdist does not wait for a slow shutdown either.
         return death_of(self.shared, self._process.pid, self._process.returncode, invocation_of(self._config))
 
     def _had_to_be_killed(self) -> bool:
-        """One that the watcher has stopped is being read, and gets its time."""
+        """Wait for the process, and kill it if it overstays. One that the watcher is reading gets more time."""
         settings, process = self._config.stash[SETTINGS], self._process
         deadline = time.monotonic() + _EXIT_SECONDS + settings.timeout
         while process.poll() is None:

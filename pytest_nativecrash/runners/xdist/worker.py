@@ -1,6 +1,6 @@
-"""What the controller tells its local workers.
+"""Joins a local xdist worker to the guard's watcher, and reports there the tests that killed other workers.
 
-In a local xdist worker: joins the guard's watcher, and reports the tests that killed other workers.
+The controller leaves a notice for each such test, which the worker that gets the test finds.
 """
 
 from __future__ import annotations
@@ -25,13 +25,13 @@ from ...settings import SETTINGS
 #: The key in `workerinput`.
 KEY = "nativecrash"
 #: A file that crashes in collection does so for every worker.
-COLLECTION_LANE = "collection"
+ALL_COLLECTORS = "collection"
 
 
 class Notice(NamedTuple):
-    """About a test of a dead worker, for the worker that gets it next."""
+    """What the controller has to say about a dead worker's test, to the worker that gets it next."""
 
-    #: None when the test has been reported in full.
+    #: This is None when the test has been reported in full.
     death: Death | None
     worker_id: str
 
@@ -42,16 +42,16 @@ def predecessors_in(run_folder: str) -> Notices:
 
 
 def notices_in(run_folder: str) -> Notices:
-    """By `key_of`."""
+    """Give the notices of a run, which are stored under `key_of`."""
     return Notices(run_folder, "deaths")
 
 
-def key_of(lane: str, nodeid: str | None) -> str:
-    return f"{lane} {nodeid}"
+def key_of(audience: str, nodeid: str | None) -> str:
+    return f"{audience} {nodeid}"
 
 
 def worker_spec(config: pytest.Config, workerinput: dict[str, Any]) -> ChildSpec | None:
-    """None for a worker on another machine, or without the guard."""
+    """Make the worker's spec, or return None for a worker on another machine or without the guard."""
     if KEY not in workerinput:
         return None
     given = workerinput[KEY]
@@ -63,7 +63,7 @@ def worker_spec(config: pytest.Config, workerinput: dict[str, Any]) -> ChildSpec
 class WorkerPast:
     def __init__(self, workerinput: dict[str, Any]) -> None:
         self._notices = notices_in(workerinput[KEY]["folder"])
-        self._lane = workerinput[KEY]["lane"]
+        self._audience = workerinput[KEY]["audience"]
         self._run_started: float | None = workerinput[KEY]["run_started"]
         self._notice: Notice | None = None
         self._predecessors = predecessors_in(workerinput[KEY]["folder"])
@@ -74,7 +74,7 @@ class WorkerPast:
             backdate_session_timeout(session.config, self._run_started)
 
     def is_done(self, item: pytest.Item) -> bool:
-        key = key_of(self._lane, item.nodeid)
+        key = key_of(self._audience, item.nodeid)
         if predecessor := self._predecessors.read(key):
             self._succeed(predecessor, item.session)
         notice: Notice | None = self._notices.take(key)
@@ -99,7 +99,7 @@ class WorkerPast:
         return DeadTest(self._notice.death) if self._notice and self._notice.death else None
 
     def death_in_collection(self, nodeid: str) -> Death | None:
-        notice: Notice | None = self._notices.read(key_of(COLLECTION_LANE, nodeid))
+        notice: Notice | None = self._notices.read(key_of(ALL_COLLECTORS, nodeid))
         return notice.death if notice else None
 
     @outermost

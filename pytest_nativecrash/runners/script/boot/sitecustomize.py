@@ -25,7 +25,7 @@ def _start() -> None:
 
 
 def _forget_shadowed(folder: str) -> None:
-    """The program's own `random.py` must win over a module that only we have imported."""
+    """Unload the modules that the program's folder shadows, so that its own `random.py` wins over our import."""
     was_cached = folder in sys.path_importer_cache
     for name in {name.partition(".")[0] for name in sys.modules} - _LOADED_BY_PYTHON - set(sys.builtin_module_names):
         # A folder without `__init__.py` has no loader, and shadows nothing.
@@ -38,6 +38,6 @@ def _forget_shadowed(folder: str) -> None:
 
 if __name__ == "sitecustomize":
     _start()
-    # Now the one that this has hidden. If there is none, `site` expects just this ImportError.
+    # This loads the one that we have hidden. If there is none, `site` expects just this ImportError.
     del sys.modules[__name__]
     __import__(__name__)
