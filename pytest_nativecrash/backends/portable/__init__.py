@@ -33,8 +33,8 @@ class Portable:
     may_change_user = False
     spare_signal: int | None = None
     shell = "posix"
-    why_no_frames = "they are read on Linux (x86-64, AArch64) only"
-    #: The value of `Evidence.platform`.
+    why_no_frames = "they are read only on Linux (x86-64, AArch64), macOS and Windows"
+    #: This becomes `Evidence.platform`.
     platform: str | None = "portable"
 
     def describe(self) -> str:
@@ -56,7 +56,7 @@ class Portable:
             if limit and not refusal:
                 _, hard = before[kind] = resource.getrlimit(kind)
                 try:
-                    # The hard limit stays: at the soft one comes SIGXCPU, which leaves a stack.
+                    # Only the soft limit is set, because it sends SIGXCPU, which leaves a stack.
                     resource.setrlimit(kind, (limit if hard == resource.RLIM_INFINITY else min(limit, hard), hard))
                 except (OSError, ValueError):  # macOS refuses RLIMIT_DATA, and Python's text blames the hard limit.
                     refusal = f"this system refuses {name}={getattr(isolation, name)}; give None for it here"

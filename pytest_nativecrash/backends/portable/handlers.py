@@ -1,9 +1,4 @@
-"""Arms a process with faulthandler alone, which writes the Python stacks to a file.
-
-faulthandler has one timer, which our limit needs. Its other users, such as `faulthandler_timeout`, get this one.
-
-This one needs the GIL. If native code keeps that, it stays silent, and our own limit shows the stacks.
-"""
+"""Arms a process with faulthandler alone, which writes the Python stacks to a file."""
 
 from __future__ import annotations
 
@@ -19,9 +14,9 @@ from ...process.debug_log import ignoring
 from ...process.shared_state import SharedState
 from ...process.stdlib import ctypes, faulthandler, os, signal, time
 
-#: These end a process too, but `faulthandler.enable` leaves them out.
+#: These signals end a process too, but `faulthandler.enable` leaves them out.
 LAST_SIGNALS = ("SIGTRAP", "SIGSYS", "SIGXCPU")
-# The watcher asks for the stacks with this one, which is ignored by default and which few programs use.
+# The watcher asks for the stacks with this signal, which is ignored by default and which few programs use.
 _DUMP_SIGNAL = "SIGURG"
 _DUMP_SECONDS = 0.5
 _DUMPED_SIGNALS = (*LAST_SIGNALS, "SIGTERM", _DUMP_SIGNAL)
@@ -56,14 +51,14 @@ class DumpToFile(Handlers):
             self.arm()
 
     def begin_test(self) -> None:
-        # On Windows faulthandler also writes of exceptions that are then handled.
+        # On Windows faulthandler also reports exceptions that the program then handles.
         self._shared.empty("faulthandler")
-        # Python leaves the default action behind when a handler of its own is taken off.
+        # Python leaves the default action behind when a test removes a handler of its own.
         dump_at(_DUMPED_SIGNALS, self._file.number)
 
     def set_limit(self, seconds: float) -> None:
         if seconds:
-            serve_others()
+            _replace_public_timer()
             faulthandler.dump_traceback_later(seconds, file=self._file.number)
         elif self._has_limit:
             faulthandler.cancel_dump_traceback_later()
@@ -71,9 +66,9 @@ class DumpToFile(Handlers):
 
 
 def dump_at(names: Iterable[str], descriptor: int) -> None:
-    """Have the Python stacks written at each of these signals, which then takes its course. Windows has no way to.
+    """Write the Python stacks at each of these signals, before the signal has its usual effect.
 
-    Signals that have a handler of someone else's are left alone.
+    A signal that has someone else's handler is left alone. On Windows this does nothing.
     """
     if backend.has_signals:
         for number in (signal.Signals[name] for name in names):
@@ -86,7 +81,10 @@ def dump_at(names: Iterable[str], descriptor: int) -> None:
 
 
 def _stop_dumping() -> None:
-    """A pool's workers are ended with SIGTERM in normal work, and their stacks would pass for their parent's."""
+    """Remove our handlers in a forked child.
+
+    A pool ends its workers with SIGTERM in normal work, and their stacks would be taken for their parent's.
+    """
     if backend.has_signals:
         for number, handler in _registered.items():
             if _handler_of(number) == handler:
@@ -94,7 +92,7 @@ def _stop_dumping() -> None:
 
 
 def ask_for_stacks(pid: int, shared: SharedState) -> None:
-    """In the watcher: have a process write its Python stacks before it is killed."""
+    """Make a watched process write its Python stacks, and wait briefly until it has done so."""
     if backend.has_signals:
         with ignoring(OSError):
             shared.empty("faulthandler")
@@ -108,8 +106,13 @@ def ask_for_stacks(pid: int, shared: SharedState) -> None:
 
 
 class _Timer:
+    """Stands in for faulthandler's only timer, which our time limit needs, for users such as `faulthandler_timeout`.
+
+    It needs the GIL. While native code keeps the GIL it stays silent, and our own limit shows the stacks.
+    """
+
     def __init__(self) -> None:
-        #: Held until the timer is cancelled.
+        #: This lock is released to cancel the timer.
         self._pending: LockType | None = None
 
     def start(
@@ -135,7 +138,7 @@ _timer = _Timer()
 
 
 @functools.cache
-def serve_others() -> None:
+def _replace_public_timer() -> None:
     vars(sys.modules["faulthandler"]).update(
         dump_traceback_later=_timer.start, cancel_dump_traceback_later=_timer.cancel
     )

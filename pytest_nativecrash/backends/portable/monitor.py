@@ -28,7 +28,7 @@ class PollingMonitor:
         """Do nothing, since no debugger is attached here."""
 
     def forget(self, pid: int) -> None:
-        """Do nothing, since nothing is held for a process."""
+        """Do nothing, since this monitor keeps no resources for a process."""
 
     def wait(self, descriptors: Sequence[int], seconds: float) -> None:
         select.select(descriptors, [], [], max(min(seconds, _POLL_SECONDS), 0))
@@ -49,7 +49,7 @@ class PollingMonitor:
         return known
 
     def end_stuck(self, watched: Watched, known: Evidence) -> None:
-        if known.kind != "timeout":  # At a limit it has written its stacks by itself.
+        if known.kind != "timeout":  # At a time limit it has written its stacks by itself.
             ask_for_stacks(watched.pid, watched.shared)
         watched.observed = True
         watched.shared.observed.post(observe(watched.shared, known))
@@ -57,7 +57,7 @@ class PollingMonitor:
             os.kill(watched.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
 
     def release_all(self) -> None:
-        """Do nothing, since nothing is held for a process."""
+        """Do nothing, since this monitor keeps no resources for a process."""
 
     def close(self) -> None:
         """Do nothing, since there are no helper programs."""

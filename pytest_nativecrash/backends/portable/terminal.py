@@ -1,4 +1,4 @@
-"""A pseudo-terminal that stands in for the one behind our standard error. Not on Windows."""
+"""A pseudo-terminal that stands in for the one behind our standard error. Windows has none."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ _OUTPUT_MODES = 1
 
 class Terminal:
     def __init__(self) -> None:
-        #: Ours, and the program's.
+        #: The first descriptor is ours, and the second is the program's.
         self.ends = os.openpty()
         modes = termios.tcgetattr(2)
         self._post_processing = modes[_OUTPUT_MODES] & termios.OPOST
-        modes[_OUTPUT_MODES] &= ~termios.OPOST  # The real one adds the carriage returns.
+        modes[_OUTPUT_MODES] &= ~termios.OPOST  # The real terminal adds the carriage returns.
         termios.tcsetattr(self.ends[1], termios.TCSANOW, modes)
         self._modes: list[Any] = termios.tcgetattr(self.ends[1])
         self.copy_size()
@@ -27,7 +27,7 @@ class Terminal:
             fcntl.ioctl(self.ends[0], termios.TIOCSWINSZ, fcntl.ioctl(2, termios.TIOCGWINSZ, bytes(8)))
 
     def copy_modes(self) -> None:
-        """curses sets the modes of the keyboard through its output."""
+        """Pass changed modes on to the real terminal, since curses sets the keyboard's modes through its output."""
         with ignoring(termios.error):
             if (modes := termios.tcgetattr(self.ends[0])) != self._modes:
                 self._modes = list(modes)

@@ -1,4 +1,4 @@
-"""The path that macOS and Windows take, run on Linux. tests/platforms has what only Windows can show."""
+"""Runs the backend for systems that have none of their own, on Linux."""
 
 import os
 import signal
