@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ..model import Crash
 
 _NAME = "nativecrash-results"
+_ANNOUNCED_OF_A_SIGNATURE = 5
 
 
 class Results:
@@ -27,10 +28,21 @@ class Results:
         self._gathered: list[tuple[Any, list[Crash]]] = []
         self._commands: list[str] = []
         self._hook_errors: set[str] = set()
+        #: The tests whose crash has been announced, by its signature.
+        self._announced: dict[str, set[str | None]] = {}
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if "native_crashes" in report.__dict__:
             self._reports.append(report)
+
+    def announce(self, crash: Crash) -> None:
+        """Print a crash's headline at once, because a job that is killed never gets to its summary."""
+        from .terminal import announce
+
+        tests = self._announced.setdefault(crash.signature, set())
+        if crash.nodeid not in tests and len(tests) < _ANNOUNCED_OF_A_SIGNATURE:
+            tests.add(crash.nodeid)
+            announce(self._config, crash)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if hasattr(report, "native_crashes"):

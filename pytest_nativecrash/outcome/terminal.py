@@ -11,7 +11,8 @@ import pytest
 
 from ..model import Crash
 from ..report import summary, text
-from ..report.lines import SECTION, Line, is_own_death
+from ..report.headline import headline
+from ..report.lines import SECTION, Line, is_own_death, printable
 
 Gathered = Sequence[tuple[Any, list[Crash]]]
 #: The first test that was printed with each signature and path to the fault.
@@ -82,6 +83,16 @@ def shown_once(config: pytest.Config, gathered: Gathered) -> Iterator[None]:
     finally:
         for report, original, _ in swapped:
             report.longrepr = original
+
+
+def announce(config: pytest.Config, crash: Crash) -> None:
+    """Print a crash's headline on a line of its own, between pytest's signs of progress."""
+    reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter:
+        reporter.ensure_newline()
+        start = "\n" if config.get_terminal_writer().width_of_current_line else ""
+        reporter.write_line(start + printable(f"CRASHED {summary.name_of(crash)} - {headline(crash)}"), yellow=True)
+        reporter.flush()
 
 
 def write_summary(reporter: Any, gathered: Gathered, warned: Sequence[Crash]) -> None:

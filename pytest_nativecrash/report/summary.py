@@ -41,7 +41,7 @@ def tests_of(crashes: list[Crash]) -> list[str]:
     paths = [path_to_fault(crash) for crash in crashes]
     by_line: dict[str, dict[str, None]] = {}
     for crash, line in zip(crashes, _telling_lines(paths), strict=True):
-        if name := _test_name(crash):
+        if name := name_of(crash):
             by_line.setdefault(line, {})[f"{name}   at {line}" if line else name] = None
     # Each line gets its first test before any line gets a second.
     names = [name for row in itertools.zip_longest(*by_line.values()) for name in row if name]
@@ -72,6 +72,6 @@ def table(crashes: Iterable[Crash]) -> Iterator[str]:
             yield printable(f"         {name}")
 
 
-def _test_name(crash: Crash) -> str:
+def name_of(crash: Crash) -> str:
     name = crash.nodeid or (f"({crash.phase})" if crash.phase else "")
     return f"{name} (subprocess)" if crash.process == "subprocess" else name
