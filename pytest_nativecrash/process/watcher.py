@@ -58,9 +58,11 @@ class Watcher:
         channel: Channel,
         cancellation: Cancellation,
         clock: Callable[[], float] = time.monotonic,
+        memory_limit: int = 0,
     ) -> None:
         self.monitor, self._channel, self._cancellation, self._clock = monitor, channel, cancellation, clock
         self._watched = monitor.watched
+        self._memory_limit = memory_limit
 
     def watch(self, process: Process, shared: SharedState, give_up_at: float | None = None) -> int | Question:
         """Return the child's exit status or minus its signal, or else a question that only the caller can answer.
