@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..analysis.dying import last_words
 from ..analysis.hangs import is_blocked_at_exit
-from ..analysis.printed import with_last_words, with_printed, with_python_stacks
+from ..analysis.merge import Source, merge, merge_printed
 from ..backend import backend
 from ..evidence import NO_FRAMES, Evidence
 from ..integration.serialize import field_of, has_passed, phase_of
@@ -160,9 +161,11 @@ def _evidence(
         callers_choice = progress.has_finished and not progress.exits_with_status and returncode >= 0
         if callers_choice and not evidence.threads and not any(map(_is_native_death, printed)):
             return None
-        evidence = with_printed(evidence, printed)
-        evidence = with_python_stacks(evidence, read_python_stacks(dump, stuck=evidence.kind in ("timeout", "killed")))
-        return with_last_words(evidence, last_errors(shared, observation, own_start))
+        evidence = merge_printed(evidence, printed)
+        dumped = read_python_stacks(dump, stuck=evidence.kind in STUCK_KINDS)
+        evidence = merge(evidence, Evidence(threads=dumped), Source.PYTHON_DUMP)
+        words = last_words(evidence, last_errors(shared, observation, own_start))
+        return merge(evidence, Evidence(message=words), Source.LAST_WORDS)
     except Exception as error:  # A fault of ours must not cost the crash.
         return replace(evidence, notes=(*evidence.notes, f"Reading the process's output failed: {error!r}"))
 

@@ -69,7 +69,8 @@ def _cells_by_hash(path: str, as_nbval: bool) -> dict[str, list[tuple[int, str]]
     for number, cell in numbered:
         if cell["cell_type"] == "code":
             source = "".join(cell["source"])
-            found.setdefault(os.path.basename(get_file_name(source)), []).append((number, source))
+            name = get_file_name(source)  # type: ignore[no-untyped-call,unused-ignore]
+            found.setdefault(os.path.basename(name), []).append((number, source))
     return found
 
 

@@ -17,14 +17,14 @@ from dataclasses import replace
 from ..analysis import analyse
 from ..analysis.frames import base_name
 from ..analysis.masking import masked, secrets_in_environment, secrets_in_record, secrets_in_words, without_values
-from ..analysis.printed import with_printed
+from ..analysis.merge import Source, merge, merge_printed
 from ..backend import backend
 from ..evidence import Evidence
 from ..logs import read_traces
 from ..model import STUCK_KINDS, Advice, Crash, Environment, Frame
 from ..process.debug_log import ignoring
 from ..process.invocation import Invocation
-from ..process.observation import Observation, one_for_each_process
+from ..process.observation import Observation
 from ..process.shared_state import SharedState
 from ..process.spec import Isolation
 from ..process.stdlib import mmap, open, os
@@ -134,7 +134,7 @@ def subprocess_records(
 ) -> list[Crash]:
     """`output` is what the test has printed since it was last read."""
     crashes = []
-    for observation in one_for_each_process(observations):
+    for observation in _one_for_each_process(observations):
         if observation.printed is None:
             lines = [*output, *printed_lines(shared, observation), *dump_of(shared, observation)]
         else:
@@ -147,9 +147,27 @@ def subprocess_records(
         # The subprocesses share one stream, so with several messages in it there is no telling whose is whose.
         if len({trace.message for trace in printed if trace.message}) > 1:
             printed = list(read_traces(observation.dump.decode(errors="replace").splitlines()))
-        evidence = with_printed(observation.evidence, printed)
+        evidence = merge_printed(observation.evidence, printed)
         crashes.append(observed_record(observation._replace(evidence=evidence), "subprocess", invocation))
     return crashes
+
+
+def _one_for_each_process(observations: Sequence[Observation]) -> list[Observation]:
+    """Join the watcher's reading of a program with its parent's account, which has the command and the output."""
+    merged: list[Observation] = []
+    for new in observations:
+        if new.signal_from_shell_status and any(
+            old.evidence.signal == new.evidence.signal and old.evidence.threads for old in merged
+        ):
+            continue  # The shell's own child has been read.
+        for index, old in enumerate(merged):
+            if new.pid and (old.pid, old.evidence.kind) == (new.pid, new.evidence.kind):
+                evidence = merge(old.evidence, new.evidence, Source.PARENT)
+                merged[index] = old._replace(evidence=evidence, printed=new.printed)
+                break
+        else:
+            merged.append(new)
+    return merged
 
 
 def with_source(frame: Frame | None, folder: str) -> Frame | None:

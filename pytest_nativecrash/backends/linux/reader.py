@@ -1,4 +1,4 @@
-"""Gets the most out of one stopped process: the unwinder, gdb where it adds something, a core, a prompt."""
+"""Reads one stopped process with the unwinder, and with gdb where that adds frames, a core file or a prompt."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from ...analysis import analyse
 from ...analysis.blame import culprit_of
 from ...analysis.dying import helper_depth
 from ...analysis.kind import may_be
+from ...analysis.merge import Source, merge
 from ...evidence import Evidence
 from ...model import Advice
 from ...process.launcher import WatchOptions
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from .gdb.cores_and_prompt import Cores
     from .gdb.session import Gdb
 
-_HAS_ADDRESS = ("SIGSEGV", "SIGBUS")
-
 
 class ProcessReader:
     def __init__(self, options: WatchOptions) -> None:
@@ -35,9 +34,10 @@ class ProcessReader:
     def perform(
         self, request: Request, known: Evidence, tracer: Gdb | None, expected: str | None = None
     ) -> tuple[Evidence, tuple[Advice, ...]]:
-        """`known` is what the watcher has seen; `tracer` is a gdb that is attached already.
+        """Read the process, and return `known`, which the watcher has seen, merged with what was found.
 
-        `expected` is the signal or kind that a death test is to die of.
+        `tracer` is a gdb that is attached already. `expected` is the signal or kind that a death test is to die of, for
+        which no core file is saved.
         """
         request = request._replace(with_locals=self._options.with_locals)
         advice: tuple[Advice, ...] = ()
@@ -45,7 +45,7 @@ class ProcessReader:
             if tracer and self._options.debuginfod:
                 tracer.use_debuginfod()
             examination = self._examine(request, tracer)
-            evidence = _combined(known, examination.evidence)
+            evidence = merge(known, examination.evidence, Source.READER)
             if self._options.cores and not (expected and may_be(expected, evidence)):
                 advice = (self._save_core(request.pid, evidence, self._options.cores, tracer),)
             thread_number = self._own_gdb.thread_numbers.get(examination.thread) if self._own_gdb else None
@@ -89,7 +89,7 @@ class ProcessReader:
 
     def _end_own_gdb(self) -> None:
         if self._own_gdb:
-            # Queued first, so that the process stays stopped when its tracer goes.
+            # The signal is queued first, so that the process stays stopped when its tracer goes.
             procfs.send(self._own_gdb.pid, signal.SIGSTOP)
             self._own_gdb.tool.end()
         self._own_gdb = None
@@ -110,21 +110,3 @@ class ProcessReader:
 
 def _native_depth(examination: Examination) -> int:
     return sum(frame.library is not None for frame in examination.evidence.frames)
-
-
-def _combined(known: Evidence, found: Evidence) -> Evidence:
-    # `found` has a signal only when an earlier one led to the death that the watcher saw.
-    name = found.signal or known.signal
-    source = known if known.stack_pointer is not None and not found.signal else found
-    return replace(
-        found,
-        kind=None if name and known.kind == "exit" else known.kind,
-        signal=name,
-        message=known.message,
-        fault_address=source.fault_address if name in _HAS_ADDRESS else None,
-        stack_pointer=source.stack_pointer,
-        # The instruction of a `raise` or `exit` is the C library's, and tells nothing.
-        instruction=found.instruction if name not in (None, "SIGABRT") else None,
-        forked_from_threads=known.forked_from_threads,
-        notes=known.notes + found.notes,
-    )
