@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -14,16 +16,17 @@ from ....analysis.blame import suspects
 from ....analysis.roles import Role, role_of, runs_python
 from ....evidence import NO_FRAMES, Evidence, Quote
 from ....model import SUSPENDED, Frame, Thread
+from ...cpython.layout import own_layout
+from ...cpython.merge import merge
+from ...cpython.objects import Unreadable
+from ...cpython.threads import Interpreter, read_interpreter
 from .. import procfs
 from .client import Examination, Request
-from .merge import merge
 from .naming import Namer
 from .native.literals import quotes_before
 from .native.waits import awaited_thread, state_and_call
-from .python.objects import Unreadable
-from .python.threads import read_interpreter
 from .signal_frames import Context, context_at, trampoline_addresses
-from .stacks import MOST_GDB_FRAMES, Interpreter, NativeStacks, RawFrame, SystemCall
+from .stacks import MOST_GDB_FRAMES, NativeStacks, RawFrame, SystemCall
 from .symbols import AddressSpace
 
 _FRAMES_WITH_VALUES = 3
@@ -145,11 +148,33 @@ def _read_stacks(request: Request, space: AddressSpace) -> _Stacks:
 
 def _python_stacks(request: Request, space: AddressSpace) -> Interpreter:
     with contextlib.suppress(LookupError, ValueError, Unreadable):  # pystack may still manage, without the values.
-        if interpreter := read_interpreter(request.pid, space, request.with_locals):
+        if interpreter := _read_same_interpreter(request.pid, space, request.with_locals):
             return interpreter
     from .pystack_reader import python_stacks
 
     return python_stacks(request.pid)
+
+
+def _read_same_interpreter(pid: int, space: AddressSpace, with_locals: bool) -> Interpreter | None:
+    """Return None for another build of Python, or one with subinterpreters."""
+    own = _own_code(own_layout().anchor)
+    theirs = next((m for m in space.code if (m.path, m.file_offset) == (own.path, own.file_offset)), None)
+    if theirs is None:
+        return None
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        return read_interpreter(functools.partial(_read, memory.fileno()), theirs.start - own.start, with_locals)
+
+
+@functools.cache
+def _own_code(address: int) -> procfs.Mapping:
+    return next(mapping for mapping in procfs.mappings(os.getpid()) if mapping.start <= address < mapping.end)
+
+
+def _read(descriptor: int, address: int, size: int) -> bytes:
+    try:
+        return os.pread(descriptor, size, address)
+    except (OSError, OverflowError):  # The caller sees that it got too little.
+        return b""
 
 
 def _why_no_frames(error: Exception) -> str:

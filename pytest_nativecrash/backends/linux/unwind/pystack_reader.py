@@ -9,10 +9,11 @@ from pystack.engine import get_process_threads
 from pystack.types import PyFrame
 
 from ....model import Frame
+from ...cpython.threads import Interpreter, PythonFrame
 from .. import procfs
 from .native import registers, walker
 from .native.saved_context import Saved, signal_frames_above
-from .stacks import Interpreter, NativeStacks, PythonFrame, RawFrame, SystemCall
+from .stacks import NativeStacks, RawFrame, SystemCall
 from .symbols import AddressSpace
 
 # With this variable pystack reads /proc/PID/mem.

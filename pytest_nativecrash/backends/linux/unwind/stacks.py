@@ -17,12 +17,6 @@ class RawFrame(NamedTuple):
     exact_name: bool = False
 
 
-class PythonFrame(NamedTuple):
-    frame: Frame | None  # None for the interpreter's own shim frames
-    #: The last of the frames that belong to one C call of the interpreter loop.
-    is_entry: bool
-
-
 class SystemCall(NamedTuple):
     number: int
     #: The first four.
@@ -31,14 +25,3 @@ class SystemCall(NamedTuple):
 
 #: Thread id -> frames, innermost first.
 NativeStacks = dict[int, list[RawFrame]]
-PythonStacks = dict[int, list[PythonFrame]]
-
-
-class Interpreter(NamedTuple):
-    stacks: PythonStacks
-    #: The threads that hold a GIL. None when that is not known.
-    gil_holders: tuple[int, ...] | None = None
-    #: The garbage collector is at work.
-    collecting: bool = False
-    #: For each running event loop, the coroutines that its main task is suspended in, innermost first.
-    awaiting: tuple[tuple[Frame, ...], ...] = ()

@@ -3,8 +3,8 @@
 import pytest
 
 from pytest_nativecrash import Frame
-from pytest_nativecrash.backends.linux.unwind.merge import merge
-from pytest_nativecrash.backends.linux.unwind.stacks import PythonFrame
+from pytest_nativecrash.backends.cpython.merge import merge
+from pytest_nativecrash.backends.cpython.threads import PythonFrame
 
 
 def interpreter(*functions):

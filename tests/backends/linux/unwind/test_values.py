@@ -6,7 +6,7 @@ import os
 import pytest
 from hypothesis import given, settings, strategies
 
-from pytest_nativecrash.backends.linux.unwind.python.objects import WIDEST, Objects
+from pytest_nativecrash.backends.cpython.objects import WIDEST, Objects
 
 from ....support import GUARD, both_modes
 

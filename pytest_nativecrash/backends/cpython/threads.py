@@ -8,17 +8,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import NamedTuple
 
-from .....analysis.blame import is_installed, is_runner
-from .....model import Frame
-from ... import procfs
-from ..stacks import Interpreter, PythonFrame
-from ..symbols import AddressSpace
+from ...analysis.blame import is_installed, is_runner
+from ...model import Frame
 from .coroutines import main_task, suspended_frames
 from .layout import HEADER, IS_FREE_THREADED, POINTER_BITS, WORD, Layout, own_layout
 from .objects import Objects, Unreadable
@@ -34,6 +30,25 @@ _LONGEST_LINE_TABLE = 1 << 22
 _ENTRY_FILE, _CLEANUP_FILE = "<shim>", "__init__"
 
 
+class PythonFrame(NamedTuple):
+    frame: Frame | None  # None for the interpreter's own shim frames
+    #: The last of the frames that belong to one C call of the interpreter loop.
+    is_entry: bool
+
+
+PythonStacks = dict[int, list[PythonFrame]]
+
+
+class Interpreter(NamedTuple):
+    stacks: PythonStacks
+    #: The threads that hold a GIL. None when that is not known.
+    gil_holders: tuple[int, ...] | None = None
+    #: The garbage collector is at work.
+    collecting: bool = False
+    #: For each running event loop, the coroutines that its main task is suspended in, innermost first.
+    awaiting: tuple[tuple[Frame, ...], ...] = ()
+
+
 class _Code(NamedTuple):
     name: str
     file: str
@@ -41,28 +56,12 @@ class _Code(NamedTuple):
     line_table: bytes
 
 
-def read_interpreter(pid: int, space: AddressSpace, with_locals: bool) -> Interpreter | None:
-    """None for another build of Python, or one with subinterpreters."""
-    layout = own_layout()
-    own = _own_code(layout.anchor)
-    theirs = next((m for m in space.code if (m.path, m.file_offset) == (own.path, own.file_offset)), None)
-    if theirs is None:
-        return None
-    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        objects = Objects(functools.partial(_read, memory.fileno()))
-        return _Reader(objects, layout, with_locals).interpreter(theirs.start - own.start)
+def read_interpreter(read: Callable[[int, int], bytes], shift: int, with_locals: bool) -> Interpreter | None:
+    """Read all threads, or return None if there are subinterpreters.
 
-
-@functools.cache
-def _own_code(address: int) -> procfs.Mapping:
-    return next(mapping for mapping in procfs.mappings(os.getpid()) if mapping.start <= address < mapping.end)
-
-
-def _read(descriptor: int, address: int, size: int) -> bytes:
-    try:
-        return os.pread(descriptor, size, address)
-    except (OSError, OverflowError):  # The caller sees that it got too little.
-        return b""
+    `read` takes an address and a size. `shift` is how far from ours the other process has loaded the interpreter.
+    """
+    return _Reader(Objects(read), own_layout(), with_locals).interpreter(shift)
 
 
 class _Reader:
@@ -72,7 +71,6 @@ class _Reader:
         self._awaiting: list[tuple[Frame, ...]] = []
 
     def interpreter(self, shift: int) -> Interpreter | None:
-        """`shift` is how far from ours the other process has loaded the interpreter."""
         objects, layout = self._objects, self._layout
         newest, main = (objects.word(layout.interpreters + shift + offset) for offset in (0, WORD))
         if not main:  # It has not started yet, or has shut down.
@@ -97,7 +95,9 @@ class _Reader:
             if not thread:
                 return
             with contextlib.suppress(Unreadable):  # It has not started yet, or has ended.
-                yield thread, self._objects.number(word(thread + layout.thread_pthread) + layout.pthread_id)
+                ident = thread + layout.thread_pthread
+                native_id = ident if layout.pthread_id is None else word(ident) + layout.pthread_id
+                yield thread, self._objects.number(native_id)
             thread = word(thread + WORD)
 
     def _stack(self, thread: int) -> list[PythonFrame]:

@@ -4,6 +4,7 @@ The offsets change with each version and build of Python. This process runs the 
 finds them by looking for its own threads, frames and variables in its own memory.
 """
 
+# ruff: noqa: TID253 (This never runs in a process of the tests.)
 from __future__ import annotations
 
 import ctypes
@@ -11,6 +12,7 @@ import functools
 import gc
 import struct
 import sys
+import sysconfig
 import threading
 from collections.abc import Generator
 from types import CodeType
@@ -21,7 +23,7 @@ WORD = 8
 HEADER = object.__basicsize__
 #: From Python 3.14 on, the low bits of a frame's references are flags.
 POINTER_BITS = ~3
-IS_FREE_THREADED = "t" in getattr(sys, "abiflags", "")
+IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 _SEARCHED = 1024
 # The interpreter's state begins with tables of up to 7 KiB.
 _SEARCHED_STATE = 1 << 14
@@ -51,7 +53,8 @@ class Layout(NamedTuple):
     #: Of the GIL's last holder, which the flag "locked" follows: in the interpreter or, before 3.12, an address.
     gil_holder: int | None
     thread_pthread: int
-    pthread_id: int
+    #: None on Windows, where a thread's ident is the kernel's id and not an address.
+    pthread_id: int | None
     #: The pointers to follow from a thread to its innermost frame.
     thread_frame: tuple[int, ...]
     frame_caller: int
@@ -77,14 +80,15 @@ def _probe(a: object, b: int, c: int, d: int, e: int, f: int, g: int) -> Layout:
     interpreter, thread = _call("PyInterpreterState_Main"), _call("PyThreadState_Get")
     frame, code = _frame_address(1), _probe.__code__
     coroutine_frame, coroutine_state = _coroutine_layout()
+    ident, native_id = threading.get_ident(), threading.get_native_id()
     return Layout(
         interpreters=runtime + _offset(runtime, interpreter, _SEARCHED_STATE),
         anchor=ctypes.cast(ctypes.pythonapi.PyThreadState_Get, ctypes.c_void_p).value or 0,
         first_thread=_offset(interpreter, thread, _SEARCHED_STATE),
         collecting=_offset_of_collecting(interpreter),
         gil_holder=_gil_holder(runtime, interpreter, thread),
-        thread_pthread=_offset(thread, threading.get_ident()),
-        pthread_id=_offset(threading.get_ident(), threading.get_native_id(), size=4),
+        thread_pthread=_offset(thread, ident, size=ctypes.sizeof(ctypes.c_ulong)),
+        pthread_id=None if ident == native_id else _offset(ident, native_id, size=4),
         thread_frame=_path_to_frame(thread),
         frame_caller=_offset(frame, _frame_address(2)),
         frame_code=_offset(frame, id(code)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from dataclasses import replace
 
-from .....model import Frame
+from ...model import Frame
 from .layout import POINTER_BITS, WORD, Layout
 from .objects import Objects, Unreadable
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from .....model import Frame
+from ...model import Frame
 from .layout import HEADER, POINTER_BITS, WORD, Layout
 from .objects import Objects, Unreadable
 from .variables import slots_of

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ....analysis.roles import TAIL_CALL, is_plumbing, runs_python
-from ....model import Frame
-from .stacks import PythonFrame
+from ...analysis.roles import TAIL_CALL, is_plumbing, runs_python
+from ...model import Frame
+from .threads import PythonFrame
 
 
 def merge(native: list[Frame], python: list[PythonFrame]) -> tuple[Frame, ...]:

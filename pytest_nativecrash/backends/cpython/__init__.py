@@ -1,0 +1,1 @@
+"""Reads the Python frames of another process from its memory, on any 64-bit system."""

@@ -1,1 +1,0 @@
-"""The Python side of a stopped process: its frames and their values."""
