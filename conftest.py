@@ -43,3 +43,14 @@ def new_project(tmp_path_factory, library):
 @pytest.fixture
 def project(new_project):
     return new_project()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only the tests that build and start nothing")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.quick:
+        slow = {item for item in items if "build" in item.fixturenames or item.get_closest_marker("slow")}
+        config.hook.pytest_deselected(items=list(slow))
+        items[:] = [item for item in items if item not in slow]

@@ -9,11 +9,11 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     import mmap
-    from collections.abc import Collection, Sequence
+    from collections.abc import Collection, Mapping, Sequence
     from contextlib import AbstractContextManager
 
     from .evidence import Evidence
@@ -163,6 +163,9 @@ class Backend(Protocol):
 
     def arm(self, shared: SharedState, contact: Contact | None) -> Handlers:
         """Prepare this process for its death. Without a `contact`, no watcher can read it."""
+
+    def armed_environment(self, contact: Contact, env: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
+        """Add to the `env` of a `Popen` what arms a Python program. The program removes that as it starts."""
 
     def limited(self, isolation: Isolation) -> AbstractContextManager[str | None]:
         """Apply the marker's resource limits within a block. Gives the reason if the system refuses one."""

@@ -17,7 +17,7 @@ from ..integration.hooks import PLUGIN_ERRORS, Proceed, intercept, outermost, sk
 from ..integration.reporting import failure_report
 from ..integration.serialize import errors_of, is_subtest, pack_error, pack_report, pack_warning
 from ..process import journal
-from ..process.channel import ReadSubprocesses, arm, ask
+from ..process.channel import Contact, ReadSubprocesses, arm, ask
 from ..process.debug_log import ignoring
 from ..process.files import Descriptor
 from ..process.forking import flush_streams
@@ -53,7 +53,7 @@ class Recorder:
         self._paused = False
         self.follow(spec, shared)
         Recorder.is_running = True
-        PopenListener(self._note_program_end)
+        PopenListener(self._note_program_end, self._contact_for_programs)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._leave_status_to_parent)
         config.pluginmanager.register(self)
@@ -253,6 +253,9 @@ class Recorder:
 
     def _leave_status_to_parent(self) -> None:
         self.progress = Progress()
+
+    def _contact_for_programs(self) -> Contact | None:
+        return self.spec.contact if Recorder.is_running and self.progress.runs_users_code else None
 
     def _note_program_end(self, dead: DeadProgram | None) -> None:
         if Recorder.is_running:

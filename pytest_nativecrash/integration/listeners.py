@@ -102,7 +102,7 @@ def heard_already(config: pytest.Config) -> Iterator[Interceptor]:
 
 
 def note_heard_collections(config: pytest.Config, packed_reports: Iterable[Any]) -> None:
-    """Keep these collection errors and skips from being told again when this process meets them in its own collection."""
+    """Keep these collection errors and skips from being told again when this process's own collection meets them."""
     heard = {packed["nodeid"] for packed in packed_reports}
 
     def tell_once(proceed: Proceed, arguments: dict[str, Any]) -> Any:

@@ -1,11 +1,14 @@
 """Notices the programs that a watched process starts, and tells those that died of a fault from those it ended.
 
-Only private methods that return at once are wrapped, so that no traceback or stack of a test shows a frame of ours.
+A Python program is armed as it starts. Only private methods that return at once are wrapped, so that no stack of a
+test that waits shows a frame of ours.
 """
 
 from __future__ import annotations
 
 import functools
+import re
+import shlex
 import stat
 import sys
 from collections.abc import Callable
@@ -13,17 +16,20 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from ..backend import backend
+from .channel import Contact
 from .debug_log import ignoring
 from .forking import callers
 from .shared_state import SharedState
 from .status import Progress
-from .stdlib import open, os, signal, subprocess
+from .stdlib import open, os, shutil, signal, subprocess
 
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGTRAP", "SIGSYS", "SIGXCPU")
 _FAULT_NAMES = {number.value: number.name for number in signal.Signals if number.name in _FAULTS}
 #: A shell exits with this plus the signal that ended its last command.
 _SHELL_BASE = 128
 _KEPT_BYTES = 1 << 18
+_PYTHON = re.compile(r"python(?:3[\d.]*[dt]{0,2})?")
+_LONGEST_SHEBANG = 256
 
 
 class DeadProgram(NamedTuple):
@@ -49,7 +55,7 @@ def note_end(shared: SharedState, progress: Progress, dead: DeadProgram | None) 
         from ..evidence import NO_FRAMES, Evidence
         from .observation import observe
 
-        note = f"{NO_FRAMES} a program that `subprocess` starts has no handler of ours."
+        note = f"{NO_FRAMES} no handler of ours ran in this program."
         observation = observe(shared, Evidence(signal=dead.signal, command=dead.command, notes=(note,)))
         shared.inbox.post(
             observation._replace(
@@ -60,17 +66,37 @@ def note_end(shared: SharedState, progress: Progress, dead: DeadProgram | None) 
 
 
 class PopenListener:
-    def __init__(self, on_end: Callable[[DeadProgram | None], None]) -> None:
-        """Start to call `on_end` whenever a program is found to have ended."""
-        self._on_end = on_end
+    def __init__(self, on_end: Callable[[DeadProgram | None], None], contact: Callable[[], Contact | None]) -> None:
+        """Start to call `on_end` whenever a program is found to have ended.
+
+        `contact` gives the watcher that is to read a Python program which starts now, if there is one.
+        """
+        self._on_end, self._contact = on_end, contact
         self._started: WeakKeyDictionary[Any, _Start] = WeakKeyDictionary()
         #: The pid or the group, and the signal, of each fault that this process has sent.
         self._sent: set[tuple[int, int]] = set()
         self._hears_kills = self._hears_asyncio = False
         popen = subprocess.Popen.__base__
         if backend.has_signals:
+            self._arm_python_programs(popen)
             _call_after(popen, "_get_handles", self._note_start)
             _call_after(popen, "_handle_exitstatus", lambda process, _: self._note_end(process, process.returncode))
+
+    def _arm_python_programs(self, popen: Any) -> None:
+        execute = popen._execute_child
+        code = subprocess.Popen._execute_child.__code__  # type: ignore[attr-defined]
+        position = code.co_varnames.index("env")
+
+        @functools.wraps(execute)
+        def arm_and_execute(*arguments: Any, **keywords: Any) -> Any:
+            __tracebackhide__ = True
+            with ignoring(Exception):  # No fault of ours may reach the test.
+                if contact := self._contact():
+                    env = _armed_environment(contact, dict(zip(code.co_varnames, arguments, strict=False)))
+                    arguments = (*arguments[:position], env, *arguments[position + 1 :])
+            return execute(*arguments, **keywords)
+
+        popen._execute_child = arm_and_execute
 
     def _note_start(self, process: Any, handles: tuple[int, ...]) -> None:
         descriptor = 2 if handles[-1] == -1 else handles[-1]
@@ -99,6 +125,53 @@ class PopenListener:
         words = [process.args] if isinstance(process.args, str | bytes | os.PathLike) else process.args
         command = tuple(map(os.fsdecode, words))
         self._on_end(DeadProgram(process.pid, command, _FAULT_NAMES[number], _printed(process, start), status > 0))
+
+
+def _armed_environment(contact: Contact, call: dict[str, Any]) -> Any:
+    """Return `env` itself, unless the program is a Python that will find our variables and remove them."""
+    args, executable, cwd, env, shell = (call[name] for name in ("args", "executable", "cwd", "env", "shell"))
+    if not isinstance(args, str | bytes | os.PathLike | list | tuple):  # Reading an iterator would use it up.
+        return env
+    words = [os.fsdecode(word) for word in ([args] if isinstance(args, str | bytes | os.PathLike) else args)]
+    if shell:
+        # A shell would show the variables to whatever else the command runs or expands.
+        if executable or len(words) > 1 or re.search(r"[$`;&|<>()\n]", re.sub(r"'[^']*'|\"[^\"$`]*\"", "", words[0])):
+            return env
+        words = shlex.split(words[0])
+    program = os.fsdecode(executable) if executable else words[0]
+    if not _PYTHON.fullmatch(os.path.basename(program)):
+        if os.path.dirname(program):
+            program = os.path.join(os.fsdecode(cwd or ""), program)
+        words = _interpreter_of(shutil.which(program, path=os.pathsep.join(os.get_exec_path(env))))
+    return backend.armed_environment(contact, env) if words and _loads_sitecustomize(words[1:]) else env
+
+
+def _interpreter_of(script: str | None) -> list[str]:
+    """Give the command in a script's `#!` line, if that starts Python."""
+    if not script or not os.path.isfile(script):
+        return []
+    with open(script, "rb") as file:
+        line = file.readline(_LONGEST_SHEBANG)
+    words = os.fsdecode(line[2:]).split() if line.startswith(b"#!") else []
+    if words and os.path.basename(words[0]) == "env":
+        words = [word for word in words[1:2] if word != "-S"] + words[2:]
+    return words if words and _PYTHON.fullmatch(os.path.basename(words[0])) else []
+
+
+def _loads_sitecustomize(arguments: list[str]) -> bool:
+    """Read Python's own options, of which `-E`, `-I` and `-S` keep it from looking into our folder."""
+    words = iter(arguments)
+    for word in words:
+        if not word.startswith("-") or word in ("-", "--"):
+            break
+        flags, with_value, value = re.split(r"([cmWX-]|$)", word[1:], maxsplit=1)
+        if set(flags) & set("EIS"):
+            return False
+        if with_value in ("c", "m"):
+            break
+        if (with_value and not value) or word == "--check-hash-based-pycs":
+            next(words, None)
+    return True
 
 
 def _call_after(owner: Any, name: str, note: Callable[[Any, Any], None]) -> None:

@@ -5,8 +5,8 @@ This file is loaded in every watched process, so it imports the watcher's side o
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from ...process.debug_log import ignoring
 from ...process.stdlib import ctypes, os
@@ -47,6 +47,11 @@ class Linux(Portable):
         from .handlers import Hold
 
         return Hold(contact, shared)
+
+    def armed_environment(self, contact: Contact, env: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
+        from .boot import armed_environment
+
+        return armed_environment(contact.dumps or "", env)
 
     def thread_count(self) -> int:
         try:

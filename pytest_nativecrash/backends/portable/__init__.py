@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import contextlib
 import sysconfig
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from ...process import stdlib
 from ...process.debug_log import ignoring
@@ -44,6 +44,9 @@ class Portable:
         from .handlers import DumpToFile
 
         return DumpToFile(shared)
+
+    def armed_environment(self, contact: Contact, env: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
+        return env
 
     @contextlib.contextmanager
     def limited(self, isolation: Isolation) -> Iterator[str | None]:

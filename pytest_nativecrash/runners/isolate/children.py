@@ -112,7 +112,7 @@ class Children:
         return next((unpack_report(self._config, one.report) for one in events if isinstance(one, Logged)), None)
 
     def _dismiss_late(self) -> None:
-        """Dismiss the child when its last test has been reported, so that a teardown error needs a report of its own."""
+        """Dismiss the child after its last test's reports, so that a teardown error needs a report of its own."""
         if failure := self.dismiss():
             from ...outcome.stand_ins import STAND_IN, log_error
 

@@ -18,7 +18,8 @@ from ...process.stdlib import atexit, os, signal
 def watch_this_program(order: dict[str, Any]) -> None:
     shared = SharedState(Address(*order["shared"]))
     progress, pid = shared.progress, os.getpid()
-    handlers = arm(shared, Contact(*order["contact"]))
+    contact = Contact(*order["contact"])
+    handlers = arm(shared, contact)
     invocation = Invocation(*order["invocation"])._replace(targets=tuple(sys.orig_argv[-order["words"] :]))
     progress.enter(Phase.SESSION)
     progress.captures = True
@@ -40,7 +41,7 @@ def watch_this_program(order: dict[str, Any]) -> None:
 
     if backend.spare_signal:
         signal.signal(backend.spare_signal, answer_probe)
-    PopenListener(note_program_end)
+    PopenListener(note_program_end, lambda: contact)
     atexit.register(finish)
 
 
