@@ -21,6 +21,20 @@ class Quote(NamedTuple):
     is_argument: bool
 
 
+class RecoveredText(NamedTuple):
+    """Text that a reader has found in a dying process, and that may be missing from its captured output."""
+
+    #: What C or C++ code had printed, but not flushed.
+    unflushed_stdout: str = ""
+    unflushed_stderr: str = ""
+    #: The message that the C or C++ runtime keeps of a failed assertion or an uncaught exception, as it prints it.
+    runtime_message: str = ""
+    #: The end of the file behind its standard error. Other processes and earlier tests may have written there too.
+    stderr_file: str = ""
+    #: The lines that finished calls, such as one to `fprintf`, have left on the crashed thread's stack.
+    on_stack: str = ""
+
+
 @dataclass(frozen=True)
 class Evidence:
     #: Set only when the source itself says so (a message, a timeout), not when a signal implies it.
@@ -62,6 +76,7 @@ class Evidence:
     resident_bytes: int | None = None
     #: The string constants of the innermost frames.
     quotes: tuple[Quote, ...] = ()
+    recovered: RecoveredText = RecoveredText()  # noqa: RUF009
     #: The message of the subtest that was running, and its parameters as `name=value` texts.
     subtest: str | None = None
     subtest_parameters: tuple[str, ...] | None = None
