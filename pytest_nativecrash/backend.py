@@ -203,6 +203,9 @@ class Backend(Protocol):
 
     def is_alive(self, pid: int) -> bool: ...
 
+    def resident_bytes(self, pid: int) -> int | None:
+        """Measure a process's resident memory, or give None. Under a memory limit this is called 50 times a second."""
+
     def heeds(self, pid: int, signal: int) -> bool:
         """Tell whether that process is known to handle `spare_signal`, and not to ignore the given one."""
 

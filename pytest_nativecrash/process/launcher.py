@@ -41,6 +41,12 @@ class WatchOptions(NamedTuple):
     trace: bool = False
     #: End a process that has more resident bytes than this, unless it is 0.
     memory_limit: int = 0
+    #: The child is a user's script and not pytest, so it may end as it likes.
+    watches_script: bool = False
+
+    @property
+    def traces_from_start(self) -> bool:
+        return self.trace or self.gdb_mode == "attach"
 
     @property
     def gdb_path(self) -> str:
@@ -52,6 +58,7 @@ class Launcher:
 
     def __init__(self, options: WatchOptions, shared: SharedState, cancellation: Cancellation) -> None:
         self.options, self.shared, self._cancellation = options, shared, cancellation
+        shared.watcher.traces = options.traces_from_start
         self._listener = backend.listen_for_dumps()
         self._channel = Channel(self._listener.address if self._listener else None)
         self.contact = self._channel.contact
@@ -83,7 +90,7 @@ class Launcher:
             from .watcher import Watcher
 
             monitor = backend.monitor(self._listener, self.options, self._cancellation)
-            self._watcher = Watcher(monitor, self._channel, self._cancellation)
+            self._watcher = Watcher(monitor, self._channel, self._cancellation, memory_limit=self.options.memory_limit)
         return self._watcher.watch(process, self.shared, give_up_at)
 
     def wait_for_exit(self, process: Process, give_up_at: float | None = None) -> int:

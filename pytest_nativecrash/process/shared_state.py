@@ -95,8 +95,10 @@ class SharedState:
             os.truncate(self.path(name), 0)
 
     def clear(self) -> None:
-        """Make the state ready for another process. The journal stays."""
+        """Make the state ready for another process. The journal stays, and so does the wish to trace."""
+        traces = self.watcher.traces
         ctypes.memset(ctypes.byref(self._status), 0, ctypes.sizeof(Status))
+        self.watcher.traces = traces
         self.observed.cut()
         self.inbox.cut()
         for name in _OUTPUT_FILES:

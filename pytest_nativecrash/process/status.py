@@ -72,6 +72,8 @@ class Progress(ctypes.Structure):
         ("borrowed_from", ctypes.c_char * 32),
         # The process has posted to the inbox itself since it last read it.
         ("has_posted", ctypes.c_bool),
+        # A library has put a handler of its own on a fault signal, so that only a tracer would see a fault.
+        ("has_foreign_handler", ctypes.c_bool),
         # This count shows that Python still runs signal handlers.
         ("probes_answered", ctypes.c_uint32),
         # The process watches a child of its own, which runs its test or an experiment.
@@ -171,6 +173,12 @@ class WatcherState(ctypes.Structure):
         ("inbox_size", ctypes.c_uint64),
         # This is the kernel's count of kills for memory, as it was a little while ago.
         ("oom_kills", ctypes.c_int64),
+        # This is the process's resident memory when it was last measured, or 0.
+        ("resident_bytes", ctypes.c_uint64),
+        # The process is to wait at its start until it is traced. This holds for its successors too.
+        ("traces", ctypes.c_bool),
+        # This completes "The process was not traced because", if tracing was wanted.
+        ("why_untraced", ctypes.c_char * 256),
     )
 
 

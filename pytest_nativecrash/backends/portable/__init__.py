@@ -119,6 +119,9 @@ class Portable:
             return False
         return True
 
+    def resident_bytes(self, pid: int) -> int | None:
+        return None
+
     def heeds(self, pid: int, signal: int) -> bool:
         return False
 

@@ -20,10 +20,12 @@ class Command(NamedTuple):
     timeout: float
     json_path: str | None
     verbose: bool
+    trace: bool
 
     @property
     def rerun_options(self) -> tuple[str, ...]:
-        return (f"--timeout={self.timeout:g}",) if self.timeout else ()
+        timeout = [f"--timeout={self.timeout:g}"] if self.timeout else []
+        return (*timeout, "--trace") if self.trace else tuple(timeout)
 
     @property
     def first_on_path(self) -> str:
@@ -50,18 +52,19 @@ def parse(words: Sequence[str]) -> Command:
         parser.error(f"cannot open {program[0]!r}: no such file")
     if options.json is not None and (reason := why_not_writable(options.json)):
         parser.error(f"--json: {reason}")
-    return Command(tuple(program), options.timeout, options.json, bool(options.verbose))
+    return Command(tuple(program), options.timeout, options.json, bool(options.verbose), options.trace)
 
 
 def _parser() -> _Parser:
     parser = _Parser(
         prog="pytest-nativecrash run",
-        usage="%(prog)s [--timeout S] [--json PATH] [-v] (SCRIPT | -m MODULE) [ARGS]",
+        usage="%(prog)s [--timeout S] [--trace] [--json PATH] [-v] (SCRIPT | -m MODULE) [ARGS]",
         description="Run a Python script or module, and report its native crash or hang on standard error.",
         epilog="Exit status: the program's own, 128 plus its signal, or 124 after a timeout.",
         allow_abbrev=False,
     )
     parser.add_argument("--timeout", type=_seconds, default=0.0, metavar="S", help="take all stacks after S seconds")
+    parser.add_argument("--trace", action="store_true", help="trace it and its programs, so that any death has a stack")
     parser.add_argument("--json", metavar="PATH", help="write a record of each crash to this file")
     parser.add_argument("-v", "--verbose", action="count", help="show all frames and threads, and Python's locals")
     return parser

@@ -32,7 +32,8 @@ def main(words: Sequence[str]) -> int:
         print(f"pytest-nativecrash run: cannot use the temporary folder; set TMPDIR: {error}", file=sys.stderr)
         return 2
     signals = ProgramSignals(shared.progress)
-    launcher = Launcher(WatchOptions(with_locals=command.verbose), shared, signals)
+    options = WatchOptions(with_locals=command.verbose, trace=command.trace, watches_script=True)
+    launcher = Launcher(options, shared, signals)
     try:
         folder, variables = os.getcwd(), decisive_variables()
         invocation = Invocation(command.rerun_options, command.program, folder, folder, True, variables)
