@@ -17,10 +17,12 @@ from ..integration.options import invocation_of, override, pinned_options
 from ..integration.serialize import pack_report
 from ..integration.temp_folders import adopt_basetemp, allow_folders_of_others, on_basetemp_made
 from ..process import journal
+from ..process.channel import SaveReports, ask
 from ..process.debug_log import ignoring
 from ..process.programs import on_exec
 from ..process.status import Phase, Stage
 from ..process.stdlib import atexit, open, os
+from ..settings import SETTINGS, junit_path
 from .parameters import parameters_of
 from .recorder import Recorder
 
@@ -93,6 +95,9 @@ class Lifecycle:
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         self._enter(Phase.EXIT, "", self._recorder.timeout)
         self._recorder.progress.interactive = False
+        if self._spec.role == "guard" and (self._config.stash[SETTINGS].json_path or junit_path(self._config)):
+            # The guard saves nothing in this phase, but it may be in the middle of saving. Its reply comes after that.
+            ask(self._spec.contact, SaveReports())
         drop_unfinished_cases(junit_log(self._config))
         yield
         self._note_exit_status(session.exitstatus)

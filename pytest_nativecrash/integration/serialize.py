@@ -48,12 +48,13 @@ def pack_report(config: pytest.Config, report: pytest.TestReport | pytest.Collec
     return pack_value(data)
 
 
-def unpack_report(config: pytest.Config, packed: Any) -> Any:
+def unpack_report(config: pytest.Config, packed: Any, loads_objects: bool = True) -> Any:
+    """Rebuild a report. Without `loads_objects` the user's objects stay text, and no code of the user's runs."""
     if type(packed) is tuple:
         nodeid, location, keywords, when, duration, start, stop = packed
         keywords = dict.fromkeys(keywords.split("\0"), 1)
         return pytest.TestReport(nodeid, location, keywords, "passed", None, when, (), duration, start, stop)
-    data = unpack_value(packed)
+    data = unpack_value(packed, loads_objects)
     report = config.hook.pytest_report_from_serializable(config=config, data=data)
     if "_subtest.context" in data:  # pytest has taken the `repr` of each argument a second time.
         object.__setattr__(report.context, "kwargs", data["_subtest.context"]["kwargs"])
@@ -70,6 +71,10 @@ def nodeid_of(packed: Any) -> str:
 
 def outcome_of(packed: Any) -> str:
     return "passed" if type(packed) is tuple else str(packed["outcome"])
+
+
+def duration_of(packed: Any) -> float:
+    return float(packed[4] if type(packed) is tuple else packed["duration"])
 
 
 def has_passed(packed: Any) -> bool:
@@ -151,14 +156,15 @@ def pack_value(value: Any, depth: int = 0) -> Any:
     return _Foreign(pickled, text)
 
 
-def unpack_value(value: Any) -> Any:
+def unpack_value(value: Any, loads_objects: bool = True) -> Any:
     kind = type(value)
     if kind in (list, tuple):
-        return kind(map(unpack_value, value))
+        return kind(unpack_value(member, loads_objects) for member in value)
     if kind is dict:
-        return {key: unpack_value(member) for key, member in value.items()}
+        return {key: unpack_value(member, loads_objects) for key, member in value.items()}
     if kind is not _Foreign:
         return value
-    with ignoring(Exception):
-        return pickle.loads(value.pickled)
+    if loads_objects:
+        with ignoring(Exception):
+            return pickle.loads(value.pickled)
     return value.text

@@ -50,6 +50,10 @@ class FinishReading(NamedTuple):
     """Asks for a reply once the watcher has read the subprocesses that are dying."""
 
 
+class SaveReports(NamedTuple):
+    """Asks the guard to save its interim reports for the last time, since the final ones are about to be written."""
+
+
 class NextTurn(NamedTuple):
     """Asks an isolated child's parent for its next test. The reply is a `Turn`, or None."""
 
@@ -61,7 +65,7 @@ class WorkerEnded(NamedTuple):
     returncode: int
 
 
-Request = Join | ReadSubprocesses | FinishReading | NextTurn | WorkerEnded
+Request = Join | ReadSubprocesses | FinishReading | SaveReports | NextTurn | WorkerEnded
 
 
 def ask(contact: Contact | None, request: Request, seconds: float | None = WATCHER_SECONDS) -> Any:

@@ -152,6 +152,12 @@ class Died(NamedTuple):
     death: Death
 
 
+class WorkerDied(NamedTuple):
+    """An xdist worker has died in a test, which another worker is yet to report."""
+
+    death: Death
+
+
 Event = (
     Configured
     | BasetempMade
@@ -171,6 +177,7 @@ Event = (
     | PluginState
     | StopAsked
     | Died
+    | WorkerDied
 )
 _BY_NAME = {kind.__name__: kind for kind in get_args(Event)}
 

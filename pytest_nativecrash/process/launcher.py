@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..backend import backend
@@ -63,6 +63,8 @@ class Launcher:
         self._channel = Channel(self._listener.address if self._listener else None)
         self.contact = self._channel.contact
         self._watcher: Watcher | None = None
+        #: Set this before the first child to give the watcher its `save_reports`.
+        self.save_reports: Callable[[list[SharedState], bool], None] = lambda *_: None
 
     def import_ahead(self) -> None:
         """Import all that a crash needs. Under a fake file system, an import gets fake modules and is undone."""
@@ -91,6 +93,7 @@ class Launcher:
 
             monitor = backend.monitor(self._listener, self.options, self._cancellation)
             self._watcher = Watcher(monitor, self._channel, self._cancellation, memory_limit=self.options.memory_limit)
+            self._watcher.save_reports = self.save_reports
         return self._watcher.watch(process, self.shared, give_up_at)
 
     def wait_for_exit(self, process: Process, give_up_at: float | None = None) -> int:

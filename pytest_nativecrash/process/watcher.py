@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ..backend import Monitor
 from ..evidence import Evidence
 from .cancel import Cancellation, interrupt_signal
-from .channel import Channel, FinishReading, Join, NextTurn, Question, ReadSubprocesses
+from .channel import Channel, FinishReading, Join, NextTurn, Question, ReadSubprocesses, SaveReports
 from .debug_log import ignoring
 from .forking import Process
 from .shared_state import SharedState
@@ -63,6 +63,8 @@ class Watcher:
         self.monitor, self._channel, self._cancellation, self._clock = monitor, channel, cancellation, clock
         self._watched = monitor.watched
         self._memory_limit = memory_limit
+        #: Called with the state of each watched process: with False at each tick, and with True for `SaveReports`.
+        self.save_reports: Callable[[list[SharedState], bool], None] = lambda *_: None
 
     def watch(self, process: Process, shared: SharedState, give_up_at: float | None = None) -> int | Question:
         """Return the child's exit status or minus its signal, or else a question that only the caller can answer.
@@ -106,6 +108,8 @@ class Watcher:
                     self.monitor.read_subprocesses(watched, _timeout(watched.shared.progress.borrowed_seconds))
                 case ReadSubprocesses() | FinishReading():
                     pass  # The monitor has read all dying subprocesses before it returned.
+                case SaveReports():
+                    self.save_reports([watched.shared for watched in self._watched.values()], True)
                 case NextTurn() if process.pid not in self._watched or self._watched[process.pid].observed:
                     pass  # Another of its threads has crashed meanwhile.
                 case _:
@@ -138,6 +142,7 @@ class Watcher:
 
     def _tick(self) -> None:
         self.monitor.tick()
+        self.save_reports([watched.shared for watched in self._watched.values()], False)
         for watched in list(self._watched.values()):
             _relay_stderr(watched)
             if not watched.observed:

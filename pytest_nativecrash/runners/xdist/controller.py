@@ -18,10 +18,11 @@ from ...integration.serialize import is_subtest, phase_of
 from ...integration.xdist_session import HeldTeardowns, XdistSession, has_said_goodbye, process_of
 from ...model import Crash
 from ...outcome.ending import death_of
+from ...outcome.results import results_of
 from ...outcome.stand_ins import log_reports, report_stray_death, stand_in_reports
 from ...process.cancel import sigterm_interrupts
 from ...process.debug_log import ignoring
-from ...process.journal import Began, Death, Logged, Planned, read_events
+from ...process.journal import Began, Death, Logged, Planned, WorkerDied, read_events
 from ...process.shared_state import Address
 from ...process.status import Stage
 from ...process.stdlib import time
@@ -154,6 +155,8 @@ class Controller:
         elif death.in_test and not is_reenacting:
             self._fruitless_deaths = 0
             self._posted[worker_id] = death
+            self._recorder.note(WorkerDied(death))
+            results_of(self._config).announce(death.crash)
             key = key_of(self._audience(node), death.crash.nodeid)
             self._notice_paths[worker_id] = self._notices.add(key, Notice(death, worker_id))
         elif death.crash.phase == "collect" and death.crash.nodeid:
