@@ -147,11 +147,15 @@ class Backend(Protocol):
     can_poll_pipes: bool
     #: Whether gdb can attach, save cores and open a prompt.
     can_use_gdb: bool
+    #: Whether a core can be saved without gdb, as a minidump is on Windows.
+    can_dump_memory: bool
+    #: Whether the tests can be traced from the start without gdb.
+    can_trace: bool
     #: Whether a test could make this process another user's, to whom our folder is closed.
     may_change_user: bool
     #: A signal that programs do not use, if there is one.
     spare_signal: int | None
-    #: The shell that advised commands are written for: "posix" or "cmd".
+    #: The shell that advised commands are written for: "posix" or "powershell".
     shell: str
     #: Completes "There are no native frames because", for a death of which nothing else is known.
     why_no_frames: str
@@ -183,6 +187,9 @@ class Backend(Protocol):
         """Take a snapshot for a restart by fork. Files in `own_folder` are ours."""
 
     # Watching
+
+    def interpreter(self) -> tuple[str, dict[str, str]]:
+        """Give the program and the extra variables that start this Python as a direct child of ours."""
 
     def channel_address(self) -> str | int:
         """Give a name for a new Unix socket, or 0 for a free port on the loopback interface."""

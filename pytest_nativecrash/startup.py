@@ -88,7 +88,11 @@ def check_settings(config: pytest.Config) -> None:
         _check_writable("--junitxml", junit)
     if settings.cores:
         _check_writable("--native-crash-cores", os.path.join(settings.cores, f".probe{os.getpid()}"))
-    needs_gdb = "--native-crash-cores" if settings.cores else None
+    if settings.trace and not backend.can_trace:
+        raise pytest.UsageError("--native-crash-trace works on Linux (x86-64, AArch64) and Windows (x86-64) only")
+    if settings.cores and not (backend.can_use_gdb or backend.can_dump_memory):
+        raise pytest.UsageError("--native-crash-cores works on Linux (x86-64, AArch64) and Windows (x86-64) only")
+    needs_gdb = "--native-crash-cores" if settings.cores and backend.can_use_gdb else None
     if settings.gdb_mode in ("attach", "prompt"):
         needs_gdb = f"--native-crash-gdb={settings.gdb_mode}"
     if needs_gdb and not backend.can_use_gdb:

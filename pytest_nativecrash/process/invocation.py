@@ -53,7 +53,7 @@ class Invocation(NamedTuple):
             self.is_program,
             env=dict(self.variables),
             launcher=launcher,
-            on_windows=backend.shell == "cmd",
+            on_windows=backend.shell == "powershell",
         )
 
     def _argument(self, nodeid: str) -> str:

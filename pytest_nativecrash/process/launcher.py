@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -83,7 +82,9 @@ class Launcher:
 
     def spawn(self, arguments: Sequence[str], wrapper: Sequence[str] = (), **options: Any) -> Process:
         """Start a new interpreter with those arguments. `wrapper` runs it, and `options` are those of `Popen`."""
-        return subprocess.Popen([*wrapper, sys.executable, *arguments], **options)
+        program, variables = backend.interpreter()
+        env = {**(options.pop("env", None) or os.environ), **variables}
+        return subprocess.Popen([*wrapper, program, *arguments], env=env, **options)
 
     def watch(self, process: Process, give_up_at: float | None = None) -> int | Question:
         """Return what `Watcher.watch` returns."""

@@ -170,6 +170,8 @@ class WatcherState(ctypes.Structure):
         # The process or one of its subprocesses is being read.
         ("inspecting", ctypes.c_bool),
         ("lost_gdb", ctypes.c_bool),
+        # The watcher has confirmed that it can read the process, on a system where the process must know that.
+        ("attached", ctypes.c_bool),
         ("inbox_size", ctypes.c_uint64),
         # This is the kernel's count of kills for memory, as it was a little while ago.
         ("oom_kills", ctypes.c_int64),

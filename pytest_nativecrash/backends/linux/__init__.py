@@ -29,6 +29,7 @@ _PUNCH_HOLE = 0b11
 class Linux(Portable):
     can_fork = True
     can_use_gdb = True
+    can_trace = True
     may_change_user = os.geteuid() == 0
     spare_signal: int | None = SPARE_SIGNAL
     why_no_frames = "the process died without running our handler"

@@ -6,6 +6,7 @@ The other backends derive from it. This file is loaded in every watched process,
 from __future__ import annotations
 
 import contextlib
+import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -30,6 +31,8 @@ class Portable:
     has_signals = True
     can_poll_pipes = True
     can_use_gdb = False
+    can_dump_memory = False
+    can_trace = False
     may_change_user = False
     spare_signal: int | None = None
     shell = "posix"
@@ -81,6 +84,9 @@ class Portable:
 
     def snapshot(self, own_folder: str) -> ProcessState:
         raise NotImplementedError("only a system that can fork restarts by fork")
+
+    def interpreter(self) -> tuple[str, dict[str, str]]:
+        return sys.executable, {}
 
     def channel_address(self) -> str | int:
         return 0

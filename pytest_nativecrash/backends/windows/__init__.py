@@ -23,7 +23,7 @@ class Windows(Portable):
     can_limit_resources = False
     has_signals = False
     can_poll_pipes = False
-    shell = "cmd"
+    shell = "powershell"
     platform = "windows"
 
     def limited(self, isolation: Isolation) -> Any:
