@@ -57,7 +57,10 @@ POPULAR = {
     ),
     "pytest-dotenv": Plugin("dotenv", "import os\ndef test_set(): assert os.environ['A']", files={".env": "A=1"}),
     "pytest-env": Plugin("env", "import os\ndef test_set(): assert os.environ['A']", "-o env=A=1"),
-    "pytest-forked": Plugin("pytest_forked", "import pytest\n@pytest.mark.forked\ndef test_forks(): assert False"),
+    # Under plain pytest too, other plugins forget a forked test, so this one comes last.
+    "pytest-forked": Plugin(
+        "pytest_forked", files={"test_z.py": "import pytest\n@pytest.mark.forked\ndef test_z(): 1 / 0"}
+    ),
     "pytest-html": Plugin("html", "def test_row(): pass", "-p metadata --html=report.html"),
     "pytest-httpx": Plugin(
         "pytest_httpx",
