@@ -15,10 +15,9 @@ from typing import NamedTuple
 
 from ...analysis.blame import is_installed, is_runner
 from ...model import Frame
-from .coroutines import main_task, suspended_frames
 from .layout import HEADER, IS_FREE_THREADED, POINTER_BITS, WORD, Layout, own_layout
 from .objects import Objects, Unreadable
-from .variables import with_variables
+from .variables import main_task, suspended_frames, with_variables
 
 _FRAMES_WITH_VALUES = 6
 # These end a walk through lists that damage has turned into circles.

@@ -1,17 +1,28 @@
-"""The arguments and locals of one Python frame."""
+"""The arguments and locals of one Python frame.
+
+Finds the coroutines that an event loop's main task is suspended in. They stand on no thread's stack.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+from collections.abc import Iterator
 from dataclasses import replace
 
 from ...model import Frame
-from .layout import POINTER_BITS, WORD, Layout
+from .layout import HEADER, POINTER_BITS, WORD, Layout
 from .objects import Objects, Unreadable
 
 _MOST_SHOWN = 20
 _MOST_VARIABLES = 200
 _HIDDEN = ("@", ".", "__tracebackhide__")  # pytest's rewritten asserts, and a comprehension's iterator
+
+#: asyncio's functions that run a loop until one task is done, and the variable that holds the task.
+_MAIN_TASK = {"run_until_complete": "future", "run": "task"}
+_TASK_WORDS = 24
+_STACK_SLOTS = 32
+_DEEPEST = 100
 
 
 def with_variables(frame: Frame, address: int, objects: Objects, layout: Layout, with_locals: bool) -> Frame:
@@ -50,3 +61,55 @@ def _shown(variables: dict[str, int], objects: Objects) -> tuple[str, ...] | Non
     if len(values) > _MOST_SHOWN:
         shown.append(f"… ({len(values)} in all)")
     return tuple(shown) or None
+
+
+def main_task(frame: Frame, address: int, objects: Objects, layout: Layout) -> int | None:
+    """Return the address of the task that this frame runs an event loop for."""
+    variable = _MAIN_TASK.get(frame.function or "")
+    if not variable or "/asyncio/" not in (frame.file or ""):
+        return None
+    return objects.out_of_cell(slots_of(address, objects, layout).get(variable, 0)) or None
+
+
+def suspended_frames(task: int, running: set[int], objects: Objects, layout: Layout) -> Iterator[int]:
+    """Yield the frames' addresses, outermost first. `running` are those of the frames on the thread's stack."""
+    coroutine = _coroutine_of(task, objects)
+    for _ in range(_DEEPEST):
+        frame = coroutine and _suspended_frame(coroutine, objects, layout)
+        if not frame or frame in running:
+            return
+        yield frame
+        coroutine = _awaited(frame, objects, layout)
+
+
+def _coroutine_of(task: int, objects: Objects) -> int | None:
+    if not _type_of(task, objects).endswith("Task"):
+        return None
+    fields = (objects.word(task + HEADER + n * WORD) for n in range(_TASK_WORDS))
+    return next((field for field in fields if _type_of(field, objects) == "coroutine"), None)
+
+
+def _suspended_frame(coroutine: int, objects: Objects, layout: Layout) -> int | None:
+    if layout.coroutine_state is None:  # Python 3.10 keeps the frame apart, and drops it at the end.
+        return objects.word(coroutine + layout.coroutine_frame)
+    offset, suspended = layout.coroutine_state
+    return coroutine + layout.coroutine_frame if objects.number(coroutine + offset) & 0xFF == suspended else None
+
+
+def _awaited(frame: int, objects: Objects, layout: Layout) -> int | None:
+    """What a coroutine awaits lies on its frame's stack of values, which follows the variables."""
+    start = frame + layout.frame_variables + len(slots_of(frame, objects, layout)) * WORD
+    for slot in range(_STACK_SLOTS):
+        value = objects.word(start + slot * WORD) & POINTER_BITS
+        kind = _type_of(value, objects)
+        if kind == "_asyncio.FutureIter":
+            return _coroutine_of(objects.word(value + HEADER), objects)
+        if kind == "coroutine" and _suspended_frame(value, objects, layout):
+            return value
+    return None
+
+
+def _type_of(address: int, objects: Objects) -> str:
+    with contextlib.suppress(Unreadable):
+        return objects.type_name(address)
+    return ""

@@ -47,17 +47,19 @@ class ProcessReader:
             examination = self._examine(request, tracer)
             evidence = merge(known, examination.evidence, Source.READER)
             if self._options.cores and not (expected and may_be(expected, evidence)):
-                advice = (self._save_core(request.pid, evidence, self._options.cores, tracer),)
+                advice = (self._save_core(request, evidence, self._options.cores, tracer),)
             thread_number = self._own_gdb.thread_numbers.get(examination.thread) if self._own_gdb else None
         finally:
             self._end_own_gdb()
-        if self._options.gdb_mode == "prompt" and known.kind != "killed":
+        if self._options.gdb_mode == "prompt" and known.kind != "killed" and request.registers is None:
             self._open_prompt(request.pid, evidence, examination, thread_number)
         return evidence, advice
 
     def _examine(self, request: Request, tracer: Gdb | None) -> Examination:
         mode = self._options.gdb_mode
-        first = None if tracer or mode == "prompt" else self.inspector.examine(request)
+        if request.registers is not None:  # gdb cannot attach to a process that has a tracer.
+            return self.inspector.examine(request)
+        first = None if tracer or mode in ("attach", "prompt") else self.inspector.examine(request)
         if first and not (first.falls_short and mode != "off" and shutil.which(self._options.gdb_program)):
             return first
         try:
@@ -94,9 +96,12 @@ class ProcessReader:
             self._own_gdb.tool.end()
         self._own_gdb = None
 
-    def _save_core(self, pid: int, evidence: Evidence, folder: str, tracer: Gdb | None) -> Advice:
+    def _save_core(self, request: Request, evidence: Evidence, folder: str, tracer: Gdb | None) -> Advice:
         from .gdb.cores_and_prompt import Cores
 
+        if request.registers is not None:
+            return Advice("open-core", "No core was saved: the process had already begun to exit.")
+        pid = request.pid
         self._cores = self._cores or Cores(folder, self._options.gdb_program, self._options.core_limit)
         return self._cores.save(pid, analyse(evidence), lambda: tracer or self._attached_gdb(pid))
 

@@ -25,12 +25,16 @@ class Request(NamedTuple):
     thread: int | None = None
     #: The process did not fault: it ran out of time, or was cancelled.
     stuck: bool = False
-    #: gdb stopped it at its very end, so any handler on the stack is a library's own.
+    #: A tracer stopped it at its very end, so any handler on the stack is a library's own.
     in_hard_exit: bool = False
-    #: gdb's stacks, in place of the unwinder's.
+    #: The stacks that gdb has given, which are used in place of the unwinder's.
     native: NativeStacks | None = None
     #: Read the locals of Python frames, and not only their arguments.
     with_locals: bool = False
+    #: What `ptrace.registers` gives for each thread, if our tracer has stopped them. Nobody else can attach then.
+    registers: dict[int, list[int]] | None = None
+    #: The program counter, stack pointer and signal of the recent faults that the tracer has seen go to a handler.
+    handled_faults: tuple[tuple[int, int, str], ...] = ()
 
 
 class Examination(NamedTuple):
@@ -39,6 +43,7 @@ class Examination(NamedTuple):
     #: How many handler frames were cut off the top of that thread.
     frames_cut: int = 0
     program_counter: int | None = None
+    #: gdb might find more frames or names.
     falls_short: bool = True
 
 
@@ -50,7 +55,7 @@ class Inspector:
     def _start(self) -> Tool:
         if self._tool is None:
             paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
-            command = [sys.executable, "-S", "-c", _START.format(f"{__package__}.server"), *paths, PACKAGE_PARENT]
+            command = [sys.executable, "-S", "-c", _START.format(f"{__package__}.examine"), *paths, PACKAGE_PARENT]
             self._tool = Tool(command, self._debuginfod)
         return self._tool
 

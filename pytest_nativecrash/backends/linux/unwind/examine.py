@@ -1,11 +1,11 @@
-"""Reads a stopped process: which thread died, and every thread's stack. Runs in the inspector's process."""
+"""The helper process that reads a stopped process: which thread died, and every thread's stack."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import os
+import pickle
 import re
 import sys
 from collections.abc import Iterator
@@ -16,27 +16,29 @@ from ....analysis.blame import suspects
 from ....analysis.roles import Role, role_of, runs_python
 from ....evidence import NO_FRAMES, Evidence, Quote
 from ....model import SUSPENDED, Frame, Thread
-from ...cpython.layout import own_layout
 from ...cpython.merge import merge
-from ...cpython.objects import Unreadable
-from ...cpython.threads import Interpreter, read_interpreter
+from ...cpython.threads import Interpreter
 from .. import procfs
+from ..libc import die_with_parent
 from .client import Examination, Request
+from .last_words import quotes_before
 from .naming import Namer
-from .native.literals import quotes_before
-from .native.waits import awaited_thread, state_and_call
+from .python_stacks import python_stacks
 from .signal_frames import Context, context_at, trampoline_addresses
 from .stacks import MOST_GDB_FRAMES, NativeStacks, RawFrame, SystemCall
 from .symbols import AddressSpace
+from .waits import awaited_thread, state_and_call
 
 _FRAMES_WITH_VALUES = 3
 #: How far from the fault to look for a library's last words, and for code that was compiled at run time.
 _INNER_FRAMES = 12
-_FREE_THREADED = re.compile(r"python3\.\d+t|cpython-3\d+t")
+#: The process may run another Python than this one, so the names of its files tell whether it has a GIL.
+_FREE_THREADED_FILE = re.compile(r"python3\.\d+t|cpython-3\d+t")
 _NO_JIT_NAMES = (
     "A frame lies in code that was compiled at run time, which only gdb can name and unwind. "
     "With gdb installed, --native-crash-gdb=auto asks it."
 )
+_CUT_BY_GDB = f"The stack is deeper than the {MOST_GDB_FRAMES:,} frames that gdb was asked for."
 _NO_MUSL_TABLES = (
     "The native stack ends early, in musl, which has no unwind tables. Its debug files have them (Alpine: musl-dbg)."
 )
@@ -44,7 +46,7 @@ _NO_MUSL_TABLES = (
 
 class _Stacks(NamedTuple):
     native: NativeStacks
-    #: For the threads whose registers were read.
+    #: This has an entry for each thread whose registers were read.
     calls: dict[int, SystemCall | None]
     python: Interpreter
     notes: tuple[str, ...]
@@ -54,13 +56,29 @@ class _Fault(NamedTuple):
     #: How many frames of signal handlers stand on top of it.
     depth: int = 0
     context: Context | None = None
-    #: Set when this signal led to the one that the watcher saw.
+    #: This is set when that signal led to the one that the watcher saw.
     first_signal: str | None = None
+
+
+def serve() -> None:
+    """Answer the requests of `client.Inspector` until it closes the connection."""
+    die_with_parent()
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    with contextlib.suppress(EOFError):
+        while True:
+            request = pickle.load(sys.stdin.buffer)
+            try:
+                answer: Examination | str = examine(request)
+            except Exception as error:
+                answer = repr(error)
+            pickle.dump(answer, answers)
+            answers.flush()
 
 
 def examine(request: Request) -> Examination:
     pid = request.pid
-    # Before the unwinder attaches: detaching may set threads going.
+    # These are read before the unwinder attaches, because detaching may set threads going.
     stack_pointers = {tid: procfs.stack_pointer(tid) for tid in procfs.thread_ids(pid)}
     space = AddressSpace(procfs.mappings(pid))
     stacks = _read_stacks(request, space)
@@ -79,13 +97,9 @@ def examine(request: Request) -> Examination:
     jumped_nowhere = context is not None and not space.code_at(context.program_counter)
     if context and jumped_nowhere and request.native is None:
         frames = _call_to_nowhere(context, space)
-
-    python = stacks.python.stacks
-    threads = []
-    for tid in dict.fromkeys([crashed, *stack_pointers]):
-        named = namer.named(frames if tid == crashed else native.get(tid, []), bool(python.get(tid)), tid == crashed)
-        merged = merge(_with_few_values(named) if tid == crashed else [*map(_bare, named)], python.get(tid, []))
-        threads.append(Thread(tid, procfs.read(f"/proc/{tid}/comm").strip() or None, tid == crashed, merged))
+    threads = _threads(
+        {crashed: frames} | {t: native.get(t, []) for t in stack_pointers if t != crashed}, stacks, namer
+    )
     if request.stuck:
         threads = [_with_wait(thread, stacks) for thread in threads]
     threads += [Thread(state=SUSPENDED, frames=frames) for frames in stacks.python.awaiting]
@@ -94,26 +108,22 @@ def examine(request: Request) -> Examination:
     inner = list(itertools.takewhile(lambda pair: not runs_python(pair[1]), zip(frames, outline, strict=False)))
     jit_frames = [frame for raw, frame in inner if space.is_compiled_at_run_time(raw.address)]
     lacks_jit_names = any(frame.function is None for frame in jit_frames)
-    notes = list(stacks.notes)
-    if lacks_jit_names:
-        notes.append(_NO_JIT_NAMES)
-    if request.native and len(native.get(crashed, [])) == MOST_GDB_FRAMES:
-        notes.append(f"The stack is deeper than the {MOST_GDB_FRAMES:,} frames that gdb was asked for.")
-    ends_in_musl = space.uses_musl and bool(outline) and all(role_of(frame) is Role.RUNTIME for frame in outline)
-    if ends_in_musl:
-        notes.append(_NO_MUSL_TABLES)
-
+    gaps = {
+        _NO_JIT_NAMES: lacks_jit_names,
+        _CUT_BY_GDB: request.native and len(native.get(crashed, [])) == MOST_GDB_FRAMES,
+        _NO_MUSL_TABLES: space.uses_musl and outline and all(role_of(frame) is Role.RUNTIME for frame in outline),
+    }
     holders = stacks.python.gil_holders
-    has_gil = holders is not None and not any(map(_FREE_THREADED.search, space.libraries))
+    has_gil = holders is not None and not any(map(_FREE_THREADED_FILE.search, space.libraries))
     evidence = Evidence(
         signal=fault.first_signal,
         fault_address=context.fault_address if context and not _was_sent(outline) else None,
         stack_pointer=context.stack_pointer if context else None,
         program_counter=frames[0].address if frames else None,
         threads=tuple(threads) if any(thread.frames for thread in threads) else (),
-        stack_source="none" if not (native or python) else "live" if request.native is None else "gdb",
+        stack_source="none" if not (native or stacks.python.stacks) else "live" if request.native is None else "gdb",
         libraries=space.libraries,
-        notes=tuple(notes),
+        notes=(*stacks.notes, *(note for note, applies in gaps.items() if applies)),
         holds_gil=crashed in (holders or ()) if has_gil else None,
         collecting=stacks.python.collecting,
         in_jit_code=bool(jit_frames),
@@ -123,58 +133,38 @@ def examine(request: Request) -> Examination:
     # Inside musl gdb guesses: it loses the signal's frame, and takes variables for callers.
     gdb_can_help = not (space.uses_musl and native)
     falls_short = gdb_can_help and (jumped_nowhere or lost or lacks_jit_names)
-    return Examination(evidence, crashed, fault.depth, frames[0].address if frames else None, falls_short)
+    return Examination(evidence, crashed, fault.depth, evidence.program_counter, falls_short)
+
+
+def _threads(native: NativeStacks, stacks: _Stacks, namer: Namer) -> list[Thread]:
+    """Name the frames of each thread, and put its Python frames among them. The first is the crashed thread."""
+    threads: list[Thread] = []
+    for tid, frames in native.items():
+        python, has_crashed = stacks.python.stacks.get(tid, []), not threads
+        named = namer.named(frames, bool(python), has_crashed)
+        merged = merge(_with_few_values(named) if has_crashed else [*map(_bare, named)], python)
+        threads.append(Thread(tid, procfs.read(f"/proc/{tid}/comm").strip() or None, has_crashed, merged))
+    return threads
 
 
 def _read_stacks(request: Request, space: AddressSpace) -> _Stacks:
     stacks = _Stacks(request.native or {}, {}, Interpreter({}), ())
     if request.native is None:
         try:
-            from .pystack_reader import native_stacks  # Where pystack is missing, the rest still works.
+            from .walker import native_stacks  # Where pystack is missing, the rest still works.
 
-            native, calls = native_stacks(request.pid, space)
+            native, calls = native_stacks(request.pid, space, request.registers)
             stacks = stacks._replace(native=native, calls=calls)
         except Exception as error:
             stacks = stacks._replace(notes=(_why_no_frames(error),))
     try:
-        return stacks._replace(python=_python_stacks(request, space))
+        return stacks._replace(python=python_stacks(request.pid, space, request.with_locals))
     except Exception as error:
         # A program that is not Python has no such frames to miss.
         inner = (raw for frames in stacks.native.values() for raw in frames[:100])
         if not any(runs_python(space.place_of(raw.address, True)[1]) for raw in inner):
             return stacks
         return stacks._replace(notes=(*stacks.notes, f"The Python frames could not be read from outside: {error}"))
-
-
-def _python_stacks(request: Request, space: AddressSpace) -> Interpreter:
-    with contextlib.suppress(LookupError, ValueError, Unreadable):  # pystack may still manage, without the values.
-        if interpreter := _read_same_interpreter(request.pid, space, request.with_locals):
-            return interpreter
-    from .pystack_reader import python_stacks
-
-    return python_stacks(request.pid)
-
-
-def _read_same_interpreter(pid: int, space: AddressSpace, with_locals: bool) -> Interpreter | None:
-    """Return None for another build of Python, or one with subinterpreters."""
-    own = _own_code(own_layout().anchor)
-    theirs = next((m for m in space.code if (m.path, m.file_offset) == (own.path, own.file_offset)), None)
-    if theirs is None:
-        return None
-    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        return read_interpreter(functools.partial(_read, memory.fileno()), theirs.start - own.start, with_locals)
-
-
-@functools.cache
-def _own_code(address: int) -> procfs.Mapping:
-    return next(mapping for mapping in procfs.mappings(os.getpid()) if mapping.start <= address < mapping.end)
-
-
-def _read(descriptor: int, address: int, size: int) -> bytes:
-    try:
-        return os.pread(descriptor, size, address)
-    except (OSError, OverflowError):  # The caller sees that it got too little.
-        return b""
 
 
 def _why_no_frames(error: Exception) -> str:
@@ -189,7 +179,7 @@ def _why_no_frames(error: Exception) -> str:
 
 
 def _thread_in_handler(native: NativeStacks, handlers: dict[int, list[int]], namer: Namer) -> int | None:
-    """The thread that faulthandler runs in came first; later ones are parked."""
+    """Return the thread that faulted first, which runs faulthandler. Later ones sleep in the handler beneath it."""
 
     def rank(tid: int) -> tuple[bool, bool]:
         called = namer.outline([native[tid][index - 1] for index in handlers[tid] if index])
@@ -201,24 +191,29 @@ def _thread_in_handler(native: NativeStacks, handlers: dict[int, list[int]], nam
 def _fault(
     request: Request, tid: int, sp: int | None, frames: list[RawFrame], handlers: list[int], space: AddressSpace
 ) -> _Fault:
-    """`handlers` are the indexes of the thread's signal trampolines, innermost first."""
+    """Choose the signal that is the crash. `handlers` are the indexes of the thread's trampolines, innermost first."""
     first_signal = procfs.fatal_signal_blocked(tid) if len(handlers) + request.in_hard_exit > 1 else None
     # Of nested handlers the outermost is the crash, if its signal is a fatal one.
-    nested = handlers if first_signal or request.in_hard_exit else handlers[:1]
-    context = None
-    for index in nested:  # Each may have run on a stack of its own.
+    is_outermost = first_signal or request.in_hard_exit
+    faults = []
+    for index in handlers if is_outermost or request.handled_faults else handlers[:1]:
         context = context_at(tid, sp, frames, index, space)
-        sp = context.stack_pointer if context else None
-    return _Fault(nested[-1] + 1, context, first_signal)
+        sp = context.stack_pointer if context else None  # Each handler may have run on a stack of its own.
+        faults.append(_Fault(index + 1, context, first_signal))
+    traced = {(counter, pointer): name for counter, pointer, name in request.handled_faults}
+    for fault in reversed(faults):
+        if fault.context and (name := traced.get((fault.context.program_counter, fault.context.stack_pointer))):
+            return fault._replace(first_signal=name)
+    return faults[-1 if is_outermost else 0]
 
 
 def _was_sent(frames: list[Frame]) -> bool:
-    """A signal that was sent has no fault address, though an old one may be left in the registers."""
+    """Tell whether the signal was sent, so that an address in the registers is left from an older fault."""
     return any(re.search("kill|raise", frame.function or "") and role_of(frame) is Role.RUNTIME for frame in frames[:3])
 
 
 def _call_to_nowhere(context: Context, space: AddressSpace) -> list[RawFrame]:
-    """Nothing has run since the call, so its return address is still where the call has left it."""
+    """Return the bad address and its caller, whose return address is still where the call has left it."""
     caller = context.return_address
     addresses = [context.program_counter, *([caller] if space.code_at(caller - 1) else [])]
     return [RawFrame(address, Frame()) for address in addresses]

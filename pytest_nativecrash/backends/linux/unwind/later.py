@@ -11,7 +11,7 @@ from ....analysis.pyx_lines import in_pyx
 from ....analysis.roles import Role, role_of
 from ....evidence import Evidence
 from ....model import Crash, Frame, Thread
-from .dwarf import debug_info  # noqa: F401 (so that a missing pystack shows before any work)
+from . import debug_info  # noqa: F401 (so that a missing pystack shows before any work)
 from .symbols import Library, build_id_of
 
 

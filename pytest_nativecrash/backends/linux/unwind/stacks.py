@@ -1,13 +1,16 @@
-"""Stacks as an unwinder gives them: with the signal handlers still on top, and Python frames apart."""
+"""The types of native stacks as an unwinder gives them, with the signal handlers still on top."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from ....model import Frame
+from ..libc import IS_ARM
 
-#: gdb takes minutes over a whole stack overflow.
+#: gdb would take minutes over a whole stack overflow.
 MOST_GDB_FRAMES = 2000
+#: This is DWARF's number for the stack pointer.
+STACK_POINTER = 31 if IS_ARM else 7
 
 
 class RawFrame(NamedTuple):
@@ -17,11 +20,17 @@ class RawFrame(NamedTuple):
     exact_name: bool = False
 
 
+class Registers(NamedTuple):
+    program_counter: int
+    #: The keys are DWARF's numbers. Registers that are not known are left out.
+    general: dict[int, int]
+
+
 class SystemCall(NamedTuple):
     number: int
-    #: The first four.
+    #: Only the first four arguments are kept.
     arguments: tuple[int, ...]
 
 
-#: Thread id -> frames, innermost first.
+#: This maps each thread's id to its frames, innermost first.
 NativeStacks = dict[int, list[RawFrame]]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import functools
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -20,7 +21,7 @@ from ....model import Frame
 from ..procfs import Mapping
 
 if TYPE_CHECKING:
-    from .dwarf.debug_info import DebugInfo
+    from .debug_info import DebugInfo
 
 _SYMBOL = struct.Struct("<IBBHQQ")
 _FUNCTION_TYPES = (2, 10)  # STT_FUNC, STT_GNU_IFUNC
@@ -28,6 +29,24 @@ _FUNCTION_TYPES = (2, 10)  # STT_FUNC, STT_GNU_IFUNC
 _SYMBOLS_TRIED = 64
 _MOST_TAIL_CALLS = 8
 _MUSL = re.compile(r"/ld-musl-|musl[^/]*/(?:lib/)?libc\.so$")
+
+
+#: This reads so many bytes at an address of another process. It returns fewer where the memory ends.
+Read = Callable[[int, int], bytes]
+
+
+@contextlib.contextmanager
+def memory_of(pid: int) -> Iterator[Read]:
+    """Keep a process's memory open for many small reads."""
+
+    def read(address: int, size: int) -> bytes:
+        try:
+            return os.pread(memory.fileno(), size, address)
+        except (OSError, OverflowError):
+            return b""
+
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        yield read
 
 
 class AddressSpace:
@@ -172,7 +191,7 @@ class Library:
 
     @functools.cached_property
     def _debug_info(self) -> DebugInfo:
-        from .dwarf.debug_info import DebugInfo  # It needs pystack, which gdb's frames can do without.
+        from .debug_info import DebugInfo  # It needs pystack, which gdb's frames can do without.
 
         return DebugInfo(self.path)
 

@@ -6,11 +6,11 @@ import re
 import struct
 from collections.abc import Iterator
 
-from .....evidence import Quote
-from .....model import Frame
-from ... import procfs
-from ...libc import IS_ARM
-from ..symbols import AddressSpace
+from ....evidence import Quote
+from ....model import Frame
+from .. import procfs
+from ..libc import IS_ARM
+from .symbols import AddressSpace
 
 _CODE_BYTES = 160
 _LONGEST_TEXT = 400

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from .....analysis.frames import base_name
-from .....analysis.hangs import Wait, wait_in
-from .....model import Frame
-from ... import procfs
-from ...libc import FUTEX, IS_ARM
-from ..stacks import SystemCall
+from ....analysis.frames import base_name
+from ....analysis.hangs import Wait, wait_in
+from ....model import Frame
+from .. import procfs
+from ..libc import FUTEX, IS_ARM
+from .stacks import SystemCall
 
 _PRIVATE = 0x80
 #: Where glibc keeps the id of a mutex's owner, from the word that is waited on.

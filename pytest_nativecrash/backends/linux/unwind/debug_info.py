@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from ctypes import byref
 from typing import Any, NamedTuple
 
-from .....demangle import demangle
-from .....model import Frame
+from ....demangle import demangle
+from ....model import Frame
 from . import libdw
 from .libdw import Die
 

@@ -1,1 +1,0 @@
-"""elfutils' libdw, and the source lines that it finds."""

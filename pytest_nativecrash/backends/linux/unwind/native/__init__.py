@@ -1,1 +1,0 @@
-"""The native side of a stopped process: registers, stacks, waits."""
