@@ -1,4 +1,4 @@
-"""What to do next. Each rule in `RULES` gives advice only when the evidence calls for it."""
+"""Says what to do next. Each rule in `RULES` gives advice only when the evidence calls for it."""
 
 from __future__ import annotations
 
@@ -32,19 +32,19 @@ _GDB = ("gdb", "-batch", "-ex", "run", "-ex", "thread apply all bt", "--args")
 class Case:
     kind: str
     evidence: Evidence
-    #: None for a saved log, where the command is unknown.
+    #: This is None for a saved log, where the command is unknown.
     rerun: Rerun | None
     culprit: Frame | None = None
 
     @property
     def clues(self) -> str:
-        """The crashed thread's names, the message and the error type, as one text to search."""
+        """Join the crashed thread's names, the message and the error type into one text to search."""
         names = (f"{frame.function or ''} {frame.library or ''}" for frame in self.evidence.frames)
         return "\n".join([self.evidence.error_type or "", self.evidence.message or "", *names])
 
     @property
     def tests(self) -> Rerun | None:
-        """Set when there is a pytest to give flags to."""
+        """Return the rerun if it is one of pytest, to which flags can be given."""
         return self.rerun if self.rerun and not self.rerun.is_program else None
 
     def with_variables(self, env: Mapping[str, str]) -> str:

@@ -1,4 +1,4 @@
-"""Runtimes that do work later or elsewhere than the line that asks for it, and how to make each stop."""
+"""Lists the runtimes that do work later or elsewhere than the line that asks for it, each with its switch."""
 
 from __future__ import annotations
 
@@ -11,20 +11,20 @@ OPENMP_LIBRARY = re.compile(r"lib(?:gomp|omp|iomp5)[.-]")
 
 @dataclass(frozen=True)
 class Engine:
-    #: The id of both the advice and the experiment.
+    #: This is the id of both the advice and the experiment.
     id: str
-    #: Searched for in the crashed thread's functions and libraries, the message and the error type.
+    #: This is searched for in the crashed thread's functions and libraries, the message and the error type.
     involved: re.Pattern[str]
     env: Mapping[str, str]
     text: str
-    #: What it means when the crash comes again with the switch in force.
+    #: This says what it means when the crash comes again with the switch in force.
     finding: str
-    #: Set in the experiment only.
+    #: These are set in the experiment only.
     experiment_env: Mapping[str, str] = field(default_factory=dict)
-    #: For a switch that no variable sets: the pytest plugin that sets it, and the line that does so in a program.
+    #: Where no variable sets the switch, this pytest plugin does, and so does this statement in a program.
     plugin: str | None = None
     statement: str | None = None
-    #: Parts of function names: one that shows the switch in force on a Python thread, one that shows it overruled.
+    #: These parts of function names show that the switch is in force on a Python thread, or that it was overruled.
     in_force: str | None = None
     overruled: str | None = None
 

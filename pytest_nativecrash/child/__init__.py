@@ -1,1 +1,1 @@
-"""Starts a child and learns how it ended, and does the child's side of the run."""
+"""Starts a pytest in a watched child, and does that child's side of the run."""

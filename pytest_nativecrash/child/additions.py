@@ -1,8 +1,7 @@
-"""One wrapper for all additions, since each would cost every phase of every test.
+"""Adds to a test's report the crashes that its process has survived.
 
-Adds to a report what a sanitizer printed during its phase without ending the process.
-
-Adds to a report the crashes that its process survived: native errors raised as exceptions, and subprocesses.
+These are sanitizers' reports, native errors that were raised as exceptions, and the deaths of subprocesses. One hook
+wrapper adds them all, since each wrapper costs time in every phase of every test.
 """
 
 from __future__ import annotations
@@ -21,7 +20,7 @@ from ..process.debug_log import ignoring
 from ..process.stdlib import signal
 from ..settings import SETTINGS
 from .recorder import Recorder, recorder_of
-from .spoiled import note_replacement, why_spoiled
+from .restart_on import note_replacement, why_restart
 from .whereabouts import WhereaboutsKeeper
 
 if TYPE_CHECKING:
@@ -30,14 +29,14 @@ if TYPE_CHECKING:
 __tracebackhide__ = True
 
 
-# These spare ordinary output the parsers.
+# Output with none of these is not given to the parsers.
 _SIGNS = (": runtime error: ", "Sanitizer: ")
 
 
 class Additions:
     def __init__(self, config: pytest.Config) -> None:
         self._config, settings = config, config.stash[SETTINGS]
-        #: Otherwise only isolated tests get any.
+        #: If this is false, only the reports of isolated tests get additions.
         self._are_for_all = bool(settings.guard or settings.json_path)
         config.pluginmanager.register(WhereaboutsKeeper(config))
 
@@ -56,7 +55,7 @@ class Additions:
         if recorder:
             add_subprocess_crashes(config, report, recorder)
             recorder.note_made(report, call.excinfo.value if call.excinfo else None)
-        if recorder and call.excinfo and (cause := why_spoiled(config, call.excinfo.value)):
+        if recorder and call.excinfo and (cause := why_restart(config, call.excinfo.value)):
             recorder.is_spoiled = True
             note_replacement(report, cause)
         if recorder and recorder.is_spoiled and report.when == "teardown":
@@ -117,7 +116,7 @@ def add_forked_death(config: pytest.Config, report: pytest.TestReport, signal_nu
         return
     from ..outcome.failure import attach
 
-    # The others are of that process's own subprocesses, as is the last one if the process died unseen.
+    # The others are crashes of that process's subprocesses, as is the last one if the process died unseen.
     *others, last = crashes
     name = next((known.name for known in signal.Signals if known == signal_number), None)
     if last.signal == name and not last.command:

@@ -26,14 +26,14 @@ _HEAP_TYPE, _IMMUTABLE_TYPE, _NO_CONSTRUCTOR = 1 << 9, 1 << 8, 1 << 7
 #: These hold the state of the whole process or of pytest's session, which is not the suite's.
 _SERVICES = ("logging.Logger", "logging.Handler", "logging.Manager", "pluggy.", "_pytest.", "pytest_nativecrash.")
 _PYTEST_VALUES = ("_pytest.mark.", "_pytest.fixtures.FixtureFunction", "_pytest.python_api.", "_pytest.approx.")
-#: Native types of the standard library that show the garbage collector all that they hold.
+#: These native types of the standard library show the garbage collector all that they hold.
 _TRANSPARENT = frozenset(
     """object cell method method-wrapper property staticmethod classmethod mappingproxy SimpleNamespace slice generator
     partial itemgetter attrgetter methodcaller _tuplegetter deque ReferenceType GenericAlias
     UnionType Union Generic TypeVar TypeVarTuple ParamSpec TypeAliasType NoDefaultType BaseException _local ContextVar
     dict_keys dict_values dict_items SimpleQueue""".split()  # noqa: SIM905
 )
-#: Native types that are code or hold no value. What is behind a file is for the kernel to tell.
+#: These native types are code or hold no value. What is behind a file is for the kernel to tell.
 _STATELESS = frozenset(
     """code frame traceback ellipsis NotImplementedType lock RLock member_descriptor getset_descriptor method_descriptor
     classmethod_descriptor wrapper_descriptor CField CFuncPtr PyCFuncPtr CThunkObject Struct FileIO BufferedReader
@@ -51,7 +51,7 @@ class Digester:
         # Each entry keeps its object alive, so that no other gets the same address.
         self._seen: dict[int, tuple[int, object]] = {}
         self._readers: dict[int, tuple[int, Callable[[Any, int], int]]] = {}
-        #: Ends the sentence "It ...", if a digest does not cover the whole of its value.
+        #: This ends the sentence "It ...", if a digest does not cover the whole of its value.
         self.gap: str | None = None
 
     @property

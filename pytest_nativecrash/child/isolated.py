@@ -1,9 +1,4 @@
-"""In the child of an isolated test or an experiment: runs its tests, and leaves all reporting to the parent.
-
-The marker's limits on memory and CPU time.
-
-What a test has left running, in a child that is about to end.
-"""
+"""Runs the tests in the child of an isolated test or an experiment, and leaves all reporting to the parent."""
 
 from __future__ import annotations
 
@@ -40,7 +35,7 @@ _THREAD_SECONDS = 2
 
 
 def run_in_forked_child(items: list[pytest.Item], spec: ChildSpec, shared: SharedState) -> NoReturn:
-    """`items` are the tests that it may be given."""
+    """Run those of `items` that the parent names, and end the process."""
     config = items[0].config
     try:
         recorder = follow(config, spec, shared)
@@ -83,7 +78,7 @@ def _leave(recorder: Recorder) -> None:
 
 
 def take_turns(recorder: Recorder, items: list[pytest.Item]) -> None:
-    """Runs one test after another, as the parent names them."""
+    """Run one test after another, as the parent names them."""
     spec = recorder.spec
     turn, attempts_done = spec.first_turn, spec.attempts_done
     by_id = dict(zip(spec.nodeids, find_items(items, spec.nodeids), strict=True))
@@ -166,19 +161,22 @@ class _MustDie:
 
 
 def wait_for_threads() -> bool:
-    """As Python does before it exits, but not for ever: a later test may be meant to stop them. True if they end."""
+    """Wait for the non-daemon threads as Python does before it exits, and tell whether they have ended.
+
+    The wait is short, since a later test may be meant to stop them.
+    """
     current = threading.current_thread()
     threads = [thread for thread in threading.enumerate() if not thread.daemon and thread is not current]
     if not threads:
         return True
 
-    def wind_up() -> None:
+    def join_all() -> None:
         for stop_executors in reversed(threading._threading_atexits):  # type: ignore[attr-defined]
             stop_executors()
         for thread in threads:
             thread.join()
 
-    waiter = threading.Thread(target=wind_up, daemon=True)
+    waiter = threading.Thread(target=join_all, daemon=True)
     waiter.start()
     waiter.join(_THREAD_SECONDS)
     return not waiter.is_alive()

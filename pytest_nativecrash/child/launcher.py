@@ -1,13 +1,10 @@
-"""Starts children one after another, by fork or as new interpreters, and watches each to its end.
-
-Starts a child as a new interpreter, with the user's own command line. Nothing here is particular to Linux.
-"""
+"""Starts pytest in a new interpreter with the user's own command line, and holds that interpreter's entry point."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import pytest
 
@@ -20,10 +17,6 @@ from ..process.spec import PLUGIN_NAME, ChildSpec
 from ..process.stdlib import atexit, open, os, pickle, subprocess
 from ..settings import SETTINGS
 from .isolated import wait_for_threads
-
-if TYPE_CHECKING:
-    pass
-
 
 _PACKAGE = __name__.partition(".")[0]
 
@@ -95,8 +88,8 @@ def new_shared_state(run_folder: str | None) -> SharedState:
         raise pytest.UsageError(f"pytest-nativecrash cannot use the temporary folder; set TMPDIR: {error}") from None
 
 
-class _Courier:
-    """A plugin whose only job is to be found by ours."""
+class _SpecCarrier:
+    """Carries the spec into pytest, as a plugin that ours finds by its name."""
 
     __name__ = PLUGIN_NAME
 
@@ -106,7 +99,7 @@ class _Courier:
 
 def main(spec: ChildSpec, args: list[str], plugins: list[Any]) -> int:
     # A run that has this plugin from its conftest would load it too late for the child.
-    exit_status = pytest.main(args, [*plugins, _Courier(spec), sys.modules["pytest_nativecrash"]])
+    exit_status = pytest.main(args, [*plugins, _SpecCarrier(spec), sys.modules["pytest_nativecrash"]])
     if spec.role != "guard" and not wait_for_threads():
         atexit._run_exitfuncs()
         flush_streams()

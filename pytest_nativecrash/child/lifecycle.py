@@ -1,7 +1,4 @@
-"""In a watched process that runs a whole session: keeps the status current outside the tests.
-
-For a pytest that goes on with a run that another process has begun.
-"""
+"""Keeps the status current outside the tests, and lets a pytest go on with a run that another process has begun."""
 
 from __future__ import annotations
 
@@ -30,6 +27,8 @@ __tracebackhide__ = True
 
 
 class Lifecycle:
+    """Follows a whole session from its start to the interpreter's shutdown."""
+
     def __init__(self, config: pytest.Config, recorder: Recorder) -> None:
         self._config, self._recorder, self._spec = config, recorder, recorder.spec
         self._is_first = self._spec.role == "guard" and self._spec.restarted_from is None
@@ -105,7 +104,7 @@ class Lifecycle:
         self._recorder.set_limit(self._recorder.timeout)
 
     def _note_exec(self, replaced: bool) -> None:
-        """A conftest may start pytest again in its own place. A test that does so has ended the run."""
+        """Allow a conftest to start pytest again in its own place. A test that does so has ended the run."""
         progress = self._recorder.progress
         if self._is_first and progress.phase < Phase.SESSION:
             progress.stage = Stage.REPLACED if replaced else Stage.WORKING
@@ -128,7 +127,7 @@ class Lifecycle:
         atexit.register(self._shut_down)
 
     def _shut_down(self) -> None:
-        """There is no capture any more, so the last words of a destructor go by way of the watcher."""
+        """Send stderr through the watcher, since pytest no longer captures what a dying destructor prints."""
         recorder = self._recorder
         if recorder.is_in_own_process and recorder.handlers.waits_for_watcher and not Recorder.is_running:
             recorder.set_limit(recorder.timeout)

@@ -24,7 +24,7 @@ ADVICE = (
 
 
 class Unmatched(NamedTuple):
-    """Cases of one function whose values are new, so that nothing tells which is which."""
+    """Lists the cases of one function whose values are new, so that nothing tells which is which."""
 
     nodeids: list[str]
     #: Other cases of the function were found to have changed places.

@@ -1,4 +1,4 @@
-"""In a watched process: keeps the status and the journal current, test by test."""
+"""Keeps a watched process's status and journal current, test by test."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _LOGGED_BIT = {phase.name.lower(): 1 << phase for phase in Phase if phase.in_tes
 
 
 class Recorder:
-    #: True while a watched session runs in this process, so that a nested `pytest.main()` starts no guard.
+    #: This is true while a watched session runs in this process, so that a nested `pytest.main()` starts no guard.
     is_running = False
 
     def __init__(self, config: pytest.Config, spec: ChildSpec, shared: SharedState) -> None:
@@ -48,7 +48,7 @@ class Recorder:
         self._has_late_xfail = False
         self._listens = False
         self.item: pytest.Item | None = None
-        #: That test's marker has a timeout.
+        #: The marker of that test has a timeout.
         self.has_own_limit = False
         self._paused = False
         self.follow(spec, shared)
@@ -59,26 +59,26 @@ class Recorder:
         config.pluginmanager.register(self)
 
     def follow(self, spec: ChildSpec, shared: SharedState, join: bool = False) -> None:
-        """Also how a forked child turns from its parent's shared state to its own."""
+        """Record into that shared state from now on. A forked child calls this to leave its parent's."""
         self.spec, self.shared, self.progress = spec, shared, shared.progress
         self._pid = os.getpid()
-        #: Where the events of this process begin.
+        #: The events of this process begin at this offset of the journal.
         self.journal_start = shared.journal.size()
         self.handlers = arm(shared, spec.contact, join=join or spec.wait_for_gdb or spec.role == "worker")
         self._log_copy: Descriptor | None = None
-        #: A test has left it unfit for the next.
+        #: A test has raised an error after which the next test needs a new process.
         self.is_spoiled = False
         if not spec.reports_itself:
-            unheard = {"pytest_runtest_logstart": skip, "pytest_runtest_logfinish": skip}
+            skipped = {"pytest_runtest_logstart": skip, "pytest_runtest_logfinish": skip}
             noted = {
                 "pytest_runtest_logreport": self._only_note_report,
                 "pytest_warning_recorded": self._only_note_warning,
             }
-            intercept(self._config, {**unheard, **noted})
+            intercept(self._config, {**skipped, **noted})
 
     @property
     def is_in_own_process(self) -> bool:
-        """False in a test's own fork that has run on into pytest."""
+        """Tell whether this is the watched process, and not a test's own fork that has run on into pytest."""
         return os.getpid() == self._pid
 
     def note(self, event: journal.Event) -> None:
@@ -87,7 +87,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """For reports that are in the journal already."""
+        """Note nothing within the block, whose reports are in the journal already."""
         self._paused = True
         try:
             yield
@@ -126,7 +126,7 @@ class Recorder:
             self.set_limit(0)
 
     def retire(self) -> NoReturn:
-        """Leave after a test that has spoiled this process. The guard, or xdist, starts the next one."""
+        """End this process so that the guard, or xdist, starts a new one for the next test."""
         for adapter in adapters_of(self._config):
             adapter.before_fork()
         flush_streams()
@@ -135,7 +135,7 @@ class Recorder:
         os._exit(0)
 
     def set_limit(self, seconds: float) -> None:
-        """Under an editor's debugger there is none, since any thread or subprocess may stand at a breakpoint."""
+        """Start a time limit. Under an editor's debugger there is none, since a thread may stand at a breakpoint."""
         if seconds:
             debuggers.on_stop(self._lift_limit)
             seconds = 0 if debuggers.is_attached() else seconds
@@ -143,14 +143,14 @@ class Recorder:
         self.handlers.set_limit(seconds)
 
     def borrow_limit(self, due: float, seconds: float, owner: str) -> None:
-        """Beside our own. `due` is by time.monotonic(), or 0 for never."""
+        """Have another plugin's limit enforced beside our own. `due` is by time.monotonic(), or 0 for never."""
         progress = self.progress
         progress.borrowed_seconds, progress.borrowed_from, progress.borrowed_due = seconds, owner.encode(), due
         first = min(filter(None, (due, progress.limit and progress.started + progress.limit)), default=0)
         self.handlers.set_limit(first and max(first - time.monotonic(), 0.001))
 
     def have_subprocesses_read(self) -> None:
-        """At a timeout that this process survives."""
+        """Ask the watcher for the stacks of the subprocesses, at a timeout that this process survives."""
         if self.is_in_own_process:
             ask(self.spec.contact, ReadSubprocesses(os.getpid()))
 
@@ -174,7 +174,7 @@ class Recorder:
                 self.note(journal.MarkedXfail(mark))
 
     def _note_unittest_failure(self, test_case: object, error: BaseException) -> None:
-        """What is left of the call is the test's teardown, so a crash in there does not replace this failure."""
+        """Keep this failure, which a crash in what is left of the call, the test's teardown, must not replace."""
         if self.item and test_case is getattr(self.item, "_testcase", None) and self.progress.phase == Phase.CALL:
             self.note(journal.HeldBack(pack_report(self._config, failure_report(self.item, error))))
             self.progress.enter(Phase.TEARDOWN)
@@ -201,7 +201,7 @@ class Recorder:
 
     @outermost
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None]:
-        # Before the other plugins see it: one of them may crash, and the terminal changes some outcomes.
+        # It is noted before other plugins see it: one of them may crash, and the terminal changes some outcomes.
         if not self._paused:
             self._note_report(report)
         return (yield)
@@ -263,12 +263,12 @@ class Recorder:
 
 
 def recorder_of(config: pytest.Config) -> Recorder | None:
-    """None in a process that nobody watches."""
+    """Return this process's recorder, or None if nobody watches it."""
     return config.stash.get(_RECORDER, None)
 
 
 def follow(config: pytest.Config, spec: ChildSpec, shared: SharedState) -> Recorder:
-    """Makes this process a watched one."""
+    """Make this process a watched one."""
     if recorder := recorder_of(config):
         recorder.follow(spec, shared)
     else:

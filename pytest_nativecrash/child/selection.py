@@ -1,4 +1,4 @@
-"""In a spawned child: collects and runs only what the spec names, and writes none of the user's reports."""
+"""Makes a spawned child collect and run only what its spec names, and write none of the user's reports."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class Selection:
             pytest.fail(f"{problem}\n{ADVICE}", pytrace=False)
 
     def run(self, recorder: Recorder, item: pytest.Item, nextitem: pytest.Item | None) -> None:
-        """For each item of the session."""
+        """Run an experiment's test, or all tests that an isolating parent gives. pytest calls this for each item."""
         self._mute.turn(on=False)  # Live logs and the debugger write to the terminal.
         try:
             if self._spec.first_turn is None:  # In an experiment, the last test is the one that crashed.
@@ -78,6 +78,6 @@ class Selection:
 
     @outermost
     def pytest_sessionfinish(self) -> Generator[None]:
-        """pytest-sugar, for one, uses `print` for a part of its summary."""
+        """Silence `print`, which pytest-sugar, for one, uses for a part of its summary."""
         with printing_nothing():
             return (yield)

@@ -17,11 +17,11 @@ __tracebackhide__ = True
 
 _LIMITS = pytest.StashKey["_Limits"]()
 _PYTEST_TIMEOUT, _FAULTHANDLER, _RUN = "pytest-timeout", "faulthandler_timeout", ""
-#: How long SIGALRM's handler may wait for native code to return.
+#: SIGALRM's handler may wait this long for native code to return.
 _SIGNAL_GRACE = 2.0
-#: How long the timer's thread may take to say that a debugger is at work.
+#: The timer's thread may take this long to say that a debugger is at work.
 _THREAD_GRACE = 0.1
-#: How long, at least, a test's `finally` and `with` blocks may take once pytest-timeout has raised.
+#: A test's `finally` and `with` blocks get at least this long once pytest-timeout has raised.
 _UNWINDING = 10.0
 
 
@@ -34,7 +34,7 @@ class _Limit(NamedTuple):
 
 
 class _Limits:
-    """Those that are running. The watcher is told of the earliest."""
+    """Keeps the limits that are running, and tells the watcher of the earliest."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -70,7 +70,7 @@ class _PytestTimeout:
     def __init__(self, config: pytest.Config, limits: _Limits) -> None:
         self._config, self._limits = config, limits
         self._settings: Any = None
-        #: For a test whose marker beats the run's limit: what holds while the marker's timer does not run.
+        #: Where a test's marker overrides the run's limit, this applies while the marker's timer does not run.
         self._untimed_limit = 0.0
         timeouts.on_expiry(config, self._on_signal, self._on_thread)
 
@@ -141,7 +141,7 @@ class _Faulthandler:
     def __init__(self, config: pytest.Config, limits: _Limits, seconds: float) -> None:
         self._config, self._limits, self._seconds = config, limits, seconds
 
-    # Inside pytest's own wrapper, which has just set the timer.
+    # This runs inside pytest's own wrapper, which has just set the timer.
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
         if recorder := recorder_of(self._config):
@@ -161,7 +161,7 @@ class _Faulthandler:
 
 
 def borrow_limits(config: pytest.Config) -> None:
-    """Once all plugins are loaded, and before a child is forked."""
+    """Take over the other plugins' limits. Call this once all plugins are loaded, and before a child is forked."""
     limits = config.stash[_LIMITS] = _Limits(config)
     if timeouts.has_pytest_timeout(config):
         config.pluginmanager.register(_PytestTimeout(config, limits))

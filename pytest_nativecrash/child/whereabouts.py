@@ -22,7 +22,7 @@ from .recorder import recorder_of
 
 __tracebackhide__ = True
 
-#: The module, class and method with which a test opens a subtest.
+#: Each entry names the module, class and method with which a test opens a subtest.
 _SUBTEST_OPENERS = (
     ("unittest", "TestCase", "subTest"),
     ("pytest", "Subtests", "test"),
@@ -83,7 +83,7 @@ class WhereaboutsKeeper:
         self._post(Whereabouts(subtest=", ".join(messages) or None, subtest_parameters=texts or None))
 
     def _follow_subtests(self) -> None:
-        """No hook tells of a subtest before it has ended, so the methods that open one are wrapped."""
+        """Wrap the methods that open a subtest, since no hook tells of one before it has ended."""
         self._follows_subtests = True
         for module, owner_name, name in _SUBTEST_OPENERS:
             if owner := getattr(sys.modules.get(module), owner_name, None):
@@ -147,7 +147,7 @@ class _Subtest:
         return self._context.__exit__(*error)
 
     def __call__(self, function: Callable[..., Any]) -> Any:
-        """unittest's context manager is a decorator too."""
+        """Decorate a function, as unittest's context manager can."""
         return self._context(function)
 
 

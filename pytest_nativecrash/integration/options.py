@@ -1,8 +1,6 @@
-"""The options of pytest and other plugins that a second pytest of the run, or a rerun by hand, must not share.
+"""Knows which options of pytest and other plugins a second pytest of the run, or a rerun by hand, must not share.
 
 They are listed by the module that defines them, since a project may have an option of the same name.
-
-Picks from the user's command line what a rerun needs.
 """
 
 from __future__ import annotations
@@ -25,19 +23,19 @@ _INVOCATION = pytest.StashKey[Invocation]()
 class Options(NamedTuple):
     """Each field names argparse destinations."""
 
-    #: Left out of a rerun command: they pick tests, spread them, or say how to report them.
+    #: These are left out of a rerun command: they pick tests, spread them, or say how to report them.
     not_in_rerun: str = ""
-    #: Values for a process that goes on with a run that another has begun.
+    #: A process that goes on with a run that another has begun gets these values.
     continuing: dict[str, object] = {}  # noqa: RUF012
-    #: For an xdist worker, which may replace another.
+    #: An xdist worker, which may replace another, gets these.
     worker: dict[str, object] = {}  # noqa: RUF012
-    #: For a process that runs no worker.
+    #: A process that is to start no worker gets these.
     alone: dict[str, object] = {}  # noqa: RUF012
-    #: For a new interpreter that runs the tests that it is told, and writes none of the user's reports.
+    #: A new interpreter that runs only the tests that it is told, and writes none of the user's reports, gets these.
     selected: dict[str, object] = {}  # noqa: RUF012
-    #: For an experiment.
+    #: An experiment gets these.
     trial: dict[str, object] = {}  # noqa: RUF012
-    #: Chosen anew in each process, while the run has printed the first.
+    #: The plugin would choose these anew in each process, while the run has printed the first.
     seeds: str = ""
 
 
@@ -140,7 +138,7 @@ class _Override:
 
 
 def override(config: pytest.Config, *roles: str, **values: object) -> None:
-    """Sets those fields of `Options`, then `values`, before and after the command line is parsed for good."""
+    """Set those fields of `Options`, then `values`, before and after the command line is parsed for good."""
     plugin = _Override(config, roles, values)
     plugin.apply(config.known_args_namespace)
     config.pluginmanager.register(plugin)
@@ -167,7 +165,7 @@ def invocation_of(config: pytest.Config) -> Invocation:
 
 
 def early_invocation(config: pytest.Config) -> Invocation:
-    """Until the conftests have added their options, there is no telling a value from a path."""
+    """Describe the run before the conftests have added their options, when a value cannot be told from a path."""
     words = tuple(str(word) for word in config.invocation_params.args if word != "--native-crash")
     folder = str(config.invocation_params.dir)
     return Invocation(
@@ -182,7 +180,7 @@ def early_invocation(config: pytest.Config) -> Invocation:
 
 
 def _shows_values(options: argparse.Namespace) -> bool:
-    """pytest prints arguments in long tracebacks, and with `-l` it prints all locals in long and short ones."""
+    """Tell whether pytest prints values: it does in long tracebacks, and with `-l` in short ones too."""
     style = "long" if getattr(options, "fulltrace", False) else getattr(options, "tbstyle", "auto")
     return style in ("auto", "long") or (style == "short" and getattr(options, "showlocals", False))
 
@@ -194,7 +192,7 @@ def _kept_options(config: pytest.Config, words: list[str], targets: Sequence[str
             words = parser._read_args_from_files(words)
     left_out = not_in_rerun(config)
     for action, spelled in _options(words, parser._option_string_actions, targets):
-        if action.dest == "native_crash_gdb":  # As one word, which advice can replace.
+        if action.dest == "native_crash_gdb":  # It is kept as one word, which advice can replace.
             yield "=".join(spelled)
         elif action.dest not in left_out:
             yield from spelled
@@ -203,7 +201,7 @@ def _kept_options(config: pytest.Config, words: list[str], targets: Sequence[str
 def _options(
     words: list[str], actions: Mapping[str, argparse.Action], targets: Sequence[str]
 ) -> Iterator[tuple[argparse.Action, list[str]]]:
-    """Yields each option with the words that spell it. A bundle such as `-xvp NAME` is taken apart."""
+    """Yield each option with the words that spell it. A bundle such as `-xvp NAME` is taken apart."""
     rest = words[::-1]
     while rest and (word := rest.pop()) != "--":
         action = actions.get(word.partition("=")[0])

@@ -1,4 +1,4 @@
-"""Sanitizers' reports that ended no process, and so would vanish with the output of a passing test."""
+"""Keeps the sanitizers' reports that ended no process, which would vanish with the output of a passing test."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def survived_reports(stderr: str, report: pytest.TestReport, invocation: Invocat
 
 
 def fail_for(crash: Crash, report: pytest.TestReport) -> None:
-    """A test that failed, or is marked as expected to, keeps its own outcome."""
+    """Turn a passed report into a failed one. A test that failed, or is expected to, keeps its own outcome."""
     if report.passed and not hasattr(report, "wasxfail"):
         path, line, _ = report.location
         report.outcome, report.longrepr = "failed", plain_longrepr(_FAILURE, path, (line or 0) + 1, headline(crash))

@@ -1,4 +1,4 @@
-"""The user's command line, as far as a rerun needs it."""
+"""Keeps as much of the user's command line and environment as a rerun needs."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .stdlib import os
 if TYPE_CHECKING:
     from ..analysis.command import Rerun
 
-#: The variables that replace or tune an allocator or a sanitizer, and so decide whether a fault shows.
+#: These variables replace or tune an allocator or a sanitizer, and so decide whether a fault shows.
 _DECISIVE_VARIABLE = re.compile(
     r"LD_PRELOAD|DYLD_INSERT_LIBRARIES|GLIBC_TUNABLES|PYTHONMALLOC|PYTHONDEVMODE"
     r"|(?:TC|MI)?MALLOC_\w+|Malloc[A-Z]\w+|(?:A|HWA|L|M|T|UB)SAN_OPTIONS"
@@ -25,21 +25,21 @@ def decisive_variables() -> tuple[tuple[str, str], ...]:
 
 class Invocation(NamedTuple):
     options: tuple[str, ...]
-    #: The paths that the user gave.
+    #: These are the paths that the user gave.
     targets: tuple[str, ...]
     root: str
     folder: str
-    #: Of `pytest-nativecrash run`, whose targets are what follows `python`.
+    #: This is true for `pytest-nativecrash run`, whose targets are what follows `python`.
     is_program: bool = False
-    #: The `decisive_variables` that the run began with.
+    #: The run began with these `decisive_variables`.
     variables: tuple[tuple[str, str], ...] = ()
-    #: Whether records keep the arguments and locals of frames. pytest's traceback style decides.
+    #: Records keep the arguments and locals of frames if this is true. pytest's traceback style decides.
     shows_values: bool = True
     #: The current folder is on `sys.path`, and no conftest of its own puts it there. `python -m pytest` does so.
     imports_from_folder: bool = False
 
     def rerun(self, *nodeids: str | None) -> Rerun:
-        """Of those tests, or of all that the user asked for."""
+        """Describe a rerun of those tests, or of all that the user asked for."""
         from ..analysis.command import Rerun
 
         targets = tuple(dict.fromkeys(map(self._argument, filter(None, nodeids))))
@@ -57,12 +57,12 @@ class Invocation(NamedTuple):
         )
 
     def _argument(self, nodeid: str) -> str:
-        """Node ids start at the root folder, arguments at the current one."""
+        """Turn a node id, which starts at the root folder, into an argument, which starts at the current one."""
         file, separator, rest = nodeid.partition("::")
         if file.endswith(".ipynb"):  # A notebook's cell needs the cells before it.
             separator = rest = ""
         try:
             path = os.path.relpath(os.path.join(self.root, file), self.folder)
-        except ValueError:  # another drive
+        except ValueError:  # It is on another drive.
             path = os.path.join(self.root, file)
         return ("./" if path.startswith(("-", "@")) else "") + path + separator + rest

@@ -1,4 +1,4 @@
-"""Errors after which a process is of no use to later tests, although it lives."""
+"""Recognises the errors after which a process is of no use to later tests, although it lives."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..settings import SETTINGS
 
 __tracebackhide__ = True
 
-#: The errors of which CUDA's driver_types.h says that the process must be relaunched: name, `cudaGetErrorString`.
+#: CUDA's driver_types.h says of these errors that the process must be relaunched. Each has its `cudaGetErrorString`.
 _STICKY_CUDA_ERRORS = {
     "Contained": "Invalid access of peer GPU memory over nvlink",
     "IllegalAddress": "an illegal memory access was encountered",
@@ -37,7 +37,7 @@ _LONGEST_TEXT = 1 << 16
 _TITLE = "process replaced"
 
 
-def why_spoiled(config: pytest.Config, raised: BaseException) -> str | None:
+def why_restart(config: pytest.Config, raised: BaseException) -> str | None:
     """Say how this exception, or one that it wraps, makes the process unfit for the next test."""
     # A skip may quote the error that it is there to avoid.
     if isinstance(raised, pytest.skip.Exception):

@@ -1,4 +1,4 @@
-"""After an error that spoils its process, the next test gets a new one."""
+"""After an error that makes its process unusable, the next test gets a new one."""
 
 import pytest
 
