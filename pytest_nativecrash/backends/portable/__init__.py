@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...process import stdlib
@@ -18,6 +18,7 @@ from ...process.stdlib import mmap, open, os, signal
 if TYPE_CHECKING:
     from ...backend import Backend, DumpListener, Handlers, Monitor, ProcessState, Symbols, Terminal
     from ...evidence import Evidence
+    from ...model import Crash
     from ...process.cancel import Cancellation
     from ...process.channel import Contact
     from ...process.launcher import WatchOptions
@@ -114,6 +115,9 @@ class Portable:
             return evidence
         names = (known.name for known in signal.Signals if known == -returncode)
         return replace(evidence, signal=next(names, f"SIG{-returncode}"))
+
+    def with_late_stacks(self, crash: Crash, on_wait: Callable[[str], object]) -> Evidence | None:
+        return None
 
     def end_tree(self, pid: int, folder: str) -> None:
         """Do nothing, since POSIX has no way to list another process's children."""
