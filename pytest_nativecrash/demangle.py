@@ -1,4 +1,4 @@
-"""C++ and Rust symbols as people read them."""
+"""Turns C++ and Rust symbols into the names that people read."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _MANGLED = ("_Z", "__Z", "_R", "?")
 # The demangler recurses, and a longer name is no help to a reader.
 _LONGEST = 4096
 _COMPILER_CLONE = re.compile(r"\.(?:cold|warm|isra|part|constprop|lto_priv|llvm|localalias)\b.*")
-# An "I" that opens a list, and what may hide one: literals, back-references, and names with their length.
+# This matches an "I" that opens a list, and what may hide one: literals, back-references, and names with their length.
 _TOKEN = re.compile(r"L[a-z]n?\d+E|[ST][0-9A-Z]*_|[CD]\d|(\d{1,4})|I")
 _LISTS_TRIED = 40
 _RUST_COPY = re.compile(r"(?<=17h[0-9a-f]{16}E)\.\d+$")
@@ -22,7 +22,7 @@ _RUST_SIGNS = {"LT": "<", "GT": ">", "LP": "(", "RP": ")", "RF": "&", "BP": "*",
 
 @functools.lru_cache(maxsize=4096)
 def demangle(symbol: str) -> str:
-    """The source-level name. Text that is not a mangled name comes back without compiler suffixes."""
+    """Return a symbol's name in the source. Text that is not a mangled name only loses its compiler suffixes."""
     name = _COMPILER_CLONE.sub("", symbol.partition(" [clone ")[0])
     if name.startswith(_MANGLED) and len(name) <= _LONGEST and name.isascii():
         name = _by_library(_RUST_COPY.sub("", name))
@@ -33,9 +33,9 @@ def demangle(symbol: str) -> str:
 
 
 def _by_library(name: str) -> str:
-    """Most logs and stacks hold no mangled name, so the library is imported at the first one."""
+    # Most logs and stacks hold no mangled name, so the library is imported at the first one.
     if sys.version_info >= (3, 11):
-        # Pure Python: tests descend from this process, and an extension could turn on their GIL.
+        # This one is pure Python. Tests descend from this process, and an extension could turn on their GIL.
         import demangle as library
 
         return library.demangle(name, language=("rust", "itanium", "msvc"))
@@ -45,9 +45,10 @@ def _by_library(name: str) -> str:
 
 
 def _spellings(name: str) -> Iterator[str]:
-    """GCC 4 opens a parameter pack with "I", like any list, where pydemumble wants "J".
+    """Yield a name, and then guesses at how a later compiler would spell it. Only the right guess demangles.
 
-    It built many wheels: a quarter of MXNet's symbols are spelled so. Only the right guess demangles.
+    GCC 4 opens a parameter pack with "I", like any list, where pydemumble wants "J". It built many wheels: a quarter of
+    MXNet's symbols are spelled so.
     """
     yield name
     lists: list[int] = []

@@ -1,4 +1,4 @@
-"""Evidence → Crash. Pure functions; the rules are tables in the modules beside this one."""
+"""Turns evidence into the record of a crash, with pure functions whose rules are tables in the modules here."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The native frame and the Python line that a crash is put down to."""
+"""Chooses the native frame and the Python line that a crash is blamed on."""
 
 from __future__ import annotations
 
@@ -23,18 +23,18 @@ _NEAR = 12
 
 
 def native_call(frames: Sequence[Frame]) -> list[Frame]:
-    """The native frames between the fault and the nearest Python frame."""
+    """Return the native frames between the fault and the nearest Python frame."""
     return list(itertools.takewhile(lambda frame: not runs_python(frame), frames))
 
 
 def logging_depth(frames: Sequence[Frame]) -> int:
-    """How many of the innermost frames only report a fatal error. In a stripped library some have no name."""
+    """Count the innermost frames that only report a fatal error. In a stripped library some have no name."""
     inner = itertools.takewhile(lambda frame: not frame.function or role_of(frame) is Role.RUNTIME, frames)
     return max((depth for depth, frame in enumerate(inner, 1) if logs_fatal_error(frame)), default=0)
 
 
 def suspects(frames: Sequence[Frame]) -> list[Frame]:
-    """The frames that can be blamed, innermost first. The first is the culprit."""
+    """Return the frames that can be blamed, innermost first. The first is the culprit."""
     call = native_call(frames)
     extensions = [frame for frame in call[logging_depth(call) :] if role_of(frame) is Role.EXTENSION]
     if extensions:
@@ -49,7 +49,7 @@ def _from_first(frames: list[Frame], is_better: Callable[[Frame], bool]) -> list
 
 
 def _is_authors(frame: Frame, innermost: Frame) -> bool:
-    """A frame with no name says less than a header's, and one in another library is not the header's user."""
+    # A frame with no name says less than a header's, and one in another library is not the header's user.
     return frame is innermost or bool(frame.function and frame.library == innermost.library)
 
 
@@ -58,7 +58,7 @@ def culprit_of(frames: Sequence[Frame]) -> Frame | None:
 
 
 def is_runner(frame: Frame) -> bool:
-    """A Python frame of pytest, its plugins or what started it."""
+    """Tell whether this is a Python frame of pytest, of its plugins or of what started it."""
     file = frame.file or ""
     return frame.language == "python" and (file.startswith(_PLUGIN_FOLDER) or bool(_RUNNER_FILES.search(file)))
 
@@ -72,7 +72,7 @@ def is_standard_library(frame: Frame) -> bool:
 
 
 def is_users(frame: Frame, nodeid: str | None) -> bool:
-    """A Python frame of the user's own code. A test file is the user's even when it is installed."""
+    """Tell whether this is a Python frame of the user's code. A test file is the user's even when it is installed."""
     if frame.language != "python" or not frame.file:
         return False
     in_test_file = nodeid and base_name(frame.file) == base_name(nodeid.partition("::")[0])
@@ -84,7 +84,7 @@ def runs_tests(thread: Thread) -> bool:
 
 
 def python_location_of(threads: tuple[Thread, ...], nodeid: str | None) -> Frame | None:
-    """The innermost line of the user's code in the crashed thread, or else in the test's thread."""
+    """Return the innermost line of the user's code in the crashed thread, or else in the test's thread."""
     waiting = sorted(threads, key=lambda thread: not runs_tests(thread))
     crashed = crashed_frames(threads)
     # What an event loop is waiting in says more than the line that started the loop.

@@ -1,9 +1,4 @@
-"""Demangled function names, cut down to what a reader needs.
-
-Cython's C names as their author wrote them.
-
-Folds the cycle of a deep recursion, so that a stack overflow is a few frames and not 30,000.
-"""
+"""Makes frames readable: it shortens C++ and Rust names, restores Cython's, and folds deep recursion."""
 
 from __future__ import annotations
 
@@ -14,7 +9,7 @@ from dataclasses import replace
 
 from ..model import Frame
 
-# Brackets that open no group. Each is swapped for one private-use character while groups are parsed.
+# These brackets open no group. Each is swapped for one private-use character while groups are parsed.
 _LITERAL = re.compile(
     r"\(anonymous namespace\)|\{\{?closure(?:#\d+)?\}?\}|->"
     r"|\boperator ?(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?| (?:new|delete)(?:\[\])?| \w+)"
@@ -25,9 +20,9 @@ _LAMBDA = re.compile(r"'lambda\d*'|\{lambda#\d+\}|\$_\d+")
 _QUALIFIER = re.compile(r" (?:const|volatile|&&?)(?=::| |$)")
 _LONGEST = 2000
 
-# The body of a `cdef` function, of a `def` function and of a generator. A fused one has its variant in front.
+# This is the body of a `cdef` or `def` function or of a generator. A fused one has its variant in front.
 _BODY = re.compile(r"(?:__pyx_fuse_[\d_]+?)?__pyx_(?:f|pf|gb)_(\d\w+)")
-# What unpacks a `def` function's arguments. The body is often inlined into it.
+# This unpacks a `def` function's arguments. The body is often inlined into it.
 _WRAPPER = re.compile(r"(?:__pyx_fuse_[\d_]+?)?__pyx_pw_(\d\w+)")
 _LENGTH = re.compile(r"\d+")
 
@@ -42,7 +37,7 @@ def base_name(path: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def short_name(function: str) -> str:
-    """No return type or parameters, and one word for each list of template arguments."""
+    """Drop a function's return type and parameters, and keep one word of each list of template arguments."""
     if function.startswith(("-[", "+[")):  # Objective-C
         return function
     literals: list[str] = []
@@ -58,7 +53,7 @@ def short_name(function: str) -> str:
 
 
 def frame_label(frame: Frame) -> str:
-    """The function's short name, or failing that its place in the library."""
+    """Return the function's short name, or failing that its place in the library."""
     if frame.function:
         return short_name(frame.function) if frame.language == "native" else frame.function
     return library_place(frame) or "??"
@@ -71,7 +66,7 @@ def library_place(frame: Frame) -> str:
 
 
 def _shorten_groups(name: str) -> str:
-    """Drops each `(…)` and shortens each `<…>`. A group that is never closed is dropped."""
+    """Drop each `(…)` and shorten each `<…>`. A group that is never closed is dropped."""
     levels: list[list[str]] = [[]]
     for character in name:
         if character in "(<":
@@ -108,7 +103,7 @@ def is_authors_function(function: str) -> bool:
 
 
 def with_pyx_names(frames: Iterable[Frame]) -> list[Frame]:
-    """A wrapper stands for its function unless the body has a frame of its own."""
+    """Give Cython's functions their names in the source. A wrapper gets that name only if the body has no frame."""
     named: list[Frame] = []
     for frame in frames:
         readable = _with_pyx_name(frame)
@@ -118,7 +113,7 @@ def with_pyx_names(frames: Iterable[Frame]) -> list[Frame]:
 
 
 def _with_pyx_name(frame: Frame) -> Frame:
-    """`__pyx_pf_4grid_5Table_2get` is `grid.Table.get`."""
+    """Turn a name such as `__pyx_pf_4grid_5Table_2get` into `grid.Table.get`."""
     body = _BODY.match(frame.function or "") or _WRAPPER.match(frame.function or "")
     if not body:
         return frame
@@ -138,7 +133,7 @@ def _with_pyx_name(frame: Frame) -> Frame:
 
 
 def fold_recursion(frames: Sequence[Frame]) -> tuple[Frame, ...]:
-    """Each cycle stands once, with `repeats` set. What is left past `MOST_FRAMES` is cut from the middle."""
+    """Keep each cycle once, with `repeats` set, and cut from the middle what is still more than `MOST_FRAMES`."""
     numbers: dict[object, int] = {}
     # Frames with neither name nor offset cannot be told apart, so they are not known to be the same.
     keys = [

@@ -1,7 +1,4 @@
-"""Which of a stuck test's subprocesses may be the cause, and which only wait for the others.
-
-Who waits for whom in a stuck process.
-"""
+"""Finds who waits for whom in a hang, and so which threads and subprocesses may be its cause."""
 
 from __future__ import annotations
 
@@ -16,7 +13,7 @@ from .frames import base_name
 from .roles import Role, role_of
 
 _WAITS_FOR_CHILD = re.compile(r"(?:_+(?:GI_+|libc_)?)?(?:wait(?:pid|id|3|4)?|sigsuspend)(?:@.*)?")
-#: The innermost Python frames of a pool's worker that has no work.
+#: A pool's worker that has no work has its innermost Python frames in these files.
 _POOL_FILES = re.compile(r"[/\\]multiprocessing[/\\](?:connection|queues|synchronize)\.py$")
 _POOL_LOOPS = ("worker", "_process_worker")
 
@@ -26,7 +23,10 @@ _OTHER_WAIT = re.compile(r"pthread_(?:cond|barrier|rwlock|mutex|once)|sem_|^sysc
 
 
 def native_place(threads: tuple[Thread, ...]) -> Frame | None:
-    """Where a Python process stands in an extension. A program with no Python has no other code to stand in."""
+    """Return the frame of the extension that a process is stuck in, if there is one.
+
+    In a program without Python, all code counts as an extension, so there the frame must have a name.
+    """
     frames = crashed_frames(threads)
     culprit = culprit_of(frames)
     has_python = any(frame.language == "python" for frame in frames)
@@ -36,7 +36,7 @@ def native_place(threads: tuple[Thread, ...]) -> Frame | None:
 
 
 def idle_subprocesses(crashes: Sequence[Crash]) -> list[Crash]:
-    """Those that a report can leave out, since they wait for work or for their own children."""
+    """Return the stuck subprocesses that only wait for work or for their own children."""
     stuck = (crash for crash in crashes if crash.process == "subprocess" and crash.kind in ("timeout", "killed"))
     return [crash for crash in stuck if _waits_for_child(crash.frames) or _waits_for_work(crash.frames)]
 
@@ -64,7 +64,7 @@ class Wait(enum.Enum):
 
 
 def wait_in(frames: Sequence[Frame]) -> Wait | None:
-    """What the C library's frames of a sleeping thread say that it waits for."""
+    """Tell from the C library's frames of a sleeping thread what it waits for."""
     runtime = list(itertools.takewhile(lambda frame: role_of(frame) is Role.RUNTIME, frames))
     names = [frame.function for frame in runtime if frame.function]
     caller = frames[len(runtime)] if len(runtime) < len(frames) else None
@@ -78,7 +78,7 @@ def wait_in(frames: Sequence[Frame]) -> Wait | None:
 
 
 def chain_from(first: Thread, threads: Sequence[Thread]) -> list[Thread]:
-    """That thread, the one that it waits for, and so on, each once."""
+    """Return that thread, the one that it waits for, and so on, each once."""
     by_id = {thread.id: thread for thread in threads if thread.id is not None}
     chain = [first]
     while (following := by_id.get(chain[-1].waits_for or 0)) and all(following is not seen for seen in chain):
@@ -87,7 +87,7 @@ def chain_from(first: Thread, threads: Sequence[Thread]) -> list[Thread]:
 
 
 def deadlock(threads: Sequence[Thread]) -> list[Thread]:
-    """Threads that wait for each other in a circle. One that holds up the test's thread comes before any other."""
+    """Return threads that wait for each other in a circle. A circle that blocks the test's thread is preferred."""
     for thread in sorted(threads, key=lambda thread: not thread.crashed):
         if thread.waits_for is not None:
             chain = chain_from(thread, threads)

@@ -1,7 +1,4 @@
-"""Which kind of death it was: the most specific one that the evidence shows.
-
-LeakSanitizer lists leaks by size, and the interpreter's own, which nobody here can mend, are among them.
-"""
+"""Chooses the most specific kind of death that the evidence shows."""
 
 from __future__ import annotations
 
@@ -26,7 +23,7 @@ KIND_OF_SIGNAL = {
     "SIGXCPU": "timeout",
 }
 
-# Functions between the fault and the program's own code, most telling first.
+# These are looked for between the fault and the program's own code. The most telling come first.
 KIND_OF_FUNCTION = tuple(
     (kind, re.compile(pattern))
     for kind, pattern in (
@@ -64,7 +61,7 @@ def kind_of(evidence: Evidence) -> str:
 
 
 def may_be(expected: str, evidence: Evidence) -> bool:
-    """Whether a death can turn out to be of that signal or kind, once its last words have been read."""
+    """Tell whether a death can turn out to be of that signal or kind, once its last words have been read."""
     kind = kind_of(evidence)
     return expected in (kind, evidence.signal) or (kind in _VAGUE and expected in _TOLD_BY_MESSAGE)
 
@@ -102,6 +99,7 @@ def is_extensions(stack: Thread) -> bool:
 
 
 def with_extensions_leak_first(evidence: Evidence) -> Evidence:
+    """Blame an extension's leak. LeakSanitizer lists leaks by size, and the interpreter's own are among them."""
     leak = next(filter(is_extensions, evidence.threads), None) if is_leak(evidence.message) else None
     if leak is None or leak.crashed:
         return evidence

@@ -51,7 +51,7 @@ _LINE_END = re.compile(r"""['"]?\r?$""", re.MULTILINE)
 _ABSOLUTE_PATH = re.compile(r"/|[A-Za-z]:[\\/]")
 
 _NAME = r"[A-Za-z_][\w-]{0,79}"
-# What may stand before a value in free text. The group that holds the name says which form it is.
+# These labels may stand before a value in free text. The group that holds the name says which form it is.
 _LABEL = re.compile(
     rf"""(?<![\w-])(?:
         -{{0,2}}(?P<assigned>{_NAME})(?:\\?['"]\]?)?(?:=|[ ]=[ ])(?![=\s])
@@ -62,7 +62,7 @@ _LABEL = re.compile(
     )""",
     re.VERBOSE,
 )
-# A string as Python, JSON or gdb writes it. One that was cut short has no closing quote.
+# This is a string as Python, JSON or gdb writes it. One that was cut short has no closing quote.
 _STRING = re.compile(
     r"""(?:0x[0-9a-f]+[ ](?:<[^<>]*>[ ])?|bytearray\(|[bLu])?(?P<quote>\\?['"])"""
     r"""(?P<text>(?:(?!(?P=quote))(?:\\.|.))*?)(?:(?P=quote)|(?=…[ ]\(\d)|$)""",
@@ -91,7 +91,7 @@ def secrets_in_environment(environment: Mapping[str, str]) -> set[str]:
 
 
 def secrets_in_words(words: Sequence[str]) -> set[str]:
-    """Returns the secrets in a list of arguments."""
+    """Return the secrets in a list of arguments."""
     return {word[start:end] for word, spans in zip(words, _in_words(words), strict=True) for start, end in spans}
 
 
@@ -109,7 +109,7 @@ def secrets_in_record(record: Crash | Evidence) -> set[str]:
 
 
 def masked(record: _Record, secrets: Iterable[str] = ()) -> _Record:
-    """Returns the record without `secrets`, and without those that it shows to be secrets itself."""
+    """Return the record without `secrets`, and without those that it shows to be secrets itself."""
     frames = (frame for thread in record.threads for frame in thread.frames)
     code = "\n".join({f"{frame.function} {frame.file} {frame.library}" for frame in frames})
     # A password such as "postgres" is in the stack anyway, and masking it would change the signature.
@@ -128,7 +128,7 @@ def masked_text(text: str, secrets: Iterable[str] = ()) -> str:
 
 
 def without_values(evidence: Evidence) -> Evidence:
-    """Returns the evidence without the arguments and locals of its frames."""
+    """Return the evidence without the arguments and locals of its frames."""
 
     def bare(frame: Frame) -> Frame:
         return replace(frame, arguments=None, locals=None) if frame.arguments or frame.locals else frame
@@ -169,7 +169,7 @@ def _occurrences(part: str, text: str, start: int, end: int) -> Iterator[int]:
 
 @functools.lru_cache(maxsize=256)
 def _spellings(secret: str) -> frozenset[str]:
-    """Returns the ways in which Python, JSON, gdb and URLs write a secret, and each of its longer lines."""
+    """Return the ways in which Python, JSON, gdb and URLs write a secret, and each of its longer lines."""
     secret = secret.strip().removesuffix("…")
     if len(secret) < _SHORTEST_SECRET or _HARMLESS_VALUE.fullmatch(secret):
         return frozenset()
@@ -185,7 +185,7 @@ def _spellings(secret: str) -> frozenset[str]:
 
 
 def _rewritten(value: Any, edit: Callable[[str, Iterable[_Span]], str], field: str = "") -> Any:
-    """Passes each text of a record through `edit`, with the places where that text shows a secret."""
+    """Pass each text of a record through `edit`, with the places where that text shows a secret."""
     if not value or field in _IDENTIFIERS:
         return value
     if field == "command" and isinstance(value, str):
@@ -210,7 +210,7 @@ def _rewritten(value: Any, edit: Callable[[str, Iterable[_Span]], str], field: s
 
 
 def _rewritten_shell_line(line: str, edit: Callable[[str, Iterable[_Span]], str]) -> str:
-    """Quotes each changed word anew, so that a shell reads the same words and operators as before."""
+    """Quote each changed word anew, so that a shell reads the same words and operators as before."""
     written = _SHELL_WORD.findall(line)
     words = [_unquoted(word) for word in written]
     replacements = []
@@ -235,7 +235,7 @@ def _unquoted(word: str) -> str:
 
 
 def _in_words(words: Sequence[str]) -> Iterator[list[_Span]]:
-    """Yields the spans of the secrets in each word. A word may be a whole script, as after `sh -c`."""
+    """Yield the spans of the secrets in each word. A word may be a whole script, as after `sh -c`."""
     for before, word in zip(("", *words), words, strict=False):
         option, assignment = _OPTION.fullmatch(before), _ASSIGNMENT.match(word)
         if option and not word.startswith("--") and _is_secret(option[1], word):
@@ -247,7 +247,7 @@ def _in_words(words: Sequence[str]) -> Iterator[list[_Span]]:
 
 
 def _in_variable(text: str) -> Iterable[_Span]:
-    """`text` is one `name=value` of a frame, so a value of any form reaches to its end."""
+    """Find the secrets in one `name=value` of a frame, where a value of any form reaches to the end."""
     name, _, value = text.partition("=")
     if not name.isidentifier() or _STRING.match(value) or not _is_secret(name, value):
         return _in_text(text)
@@ -255,7 +255,7 @@ def _in_variable(text: str) -> Iterable[_Span]:
 
 
 def _in_text(text: str, only_strings: bool = False) -> Iterator[_Span]:
-    """In source code, a value without quotes is an expression, so `only_strings` passes over it."""
+    """Find the secrets in free text. For source code, `only_strings` passes over values that are expressions."""
     for match in _UNLABELLED.finditer(text):
         yield match.span(match.lastgroup or 0)
     done = 0
@@ -285,7 +285,7 @@ def _in_text(text: str, only_strings: bool = False) -> Iterator[_Span]:
 
 
 def _end_of_brackets(text: str, position: int) -> int:
-    """Returns the end of the line if the value was cut short."""
+    """Return where a bracketed value ends, or the end of the line if it was cut short."""
     depth = 0
     while position < len(text) and text[position] != "\n":
         depth += (text[position] in "[({") - (text[position] in "])}")

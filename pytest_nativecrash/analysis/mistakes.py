@@ -1,7 +1,4 @@
-"""The classic mistakes of extension modules, as far as a crash shows them.
-
-Two copies of one library in one process.
-"""
+"""Recognises the classic mistakes of extension modules: the GIL, reference counts, threads and duplicate libraries."""
 
 from __future__ import annotations
 
@@ -30,7 +27,7 @@ _COLLECTS_OR_DEALLOCATES = re.compile(
 _DAMAGE = ("segfault", "bus-error", "heap-corruption")
 
 _SHARED_LIBRARY = re.compile(r"(lib[\w+-]+?)(?:-[0-9a-f]{8})*(?:[.-]\d[\w.]*)?\.(?:so|dylib)(?:\.[\w.-]+)?")
-# Families whose copies conflict wherever the crash is, and the file names that belong to them.
+# The copies of these libraries conflict wherever the crash is. The patterns match their file names.
 KNOWN_CONFLICTS = {
     "the OpenMP runtime": re.compile(r"lib(?:gomp|omp|iomp5)[.-]"),
     "OpenCV": re.compile(r"libopencv_(?:core|world)[.-]|cv2\.(?:abi3|cpython)"),
@@ -41,7 +38,7 @@ _PACKAGE = re.compile(r"/(?:site|dist)-packages/(\w+)(\.libs)?/")
 
 
 def lacks_gil(kind: str, evidence: Evidence) -> bool:
-    """Releasing the GIL is no mistake, so the crash must be inside a function that needs it."""
+    """Tell whether the crash is in a function that needs the GIL, called by an extension that had released it."""
     if _SAYS_NO_GIL.search(evidence.message or ""):
         return True
     called = [frame.function or "" for frame in _inside_interpreter(evidence.frames)]
@@ -67,7 +64,7 @@ def miscounts_references(kind: str, evidence: Evidence) -> bool:
 
 
 def rivals(threads: Sequence[Thread], culprit: Frame | None) -> list[Thread]:
-    """The other Python threads that were inside the culprit's library when a Python thread crashed there."""
+    """Return the other Python threads that were inside the culprit's library when a Python thread crashed there."""
     if culprit is None or not culprit.library or role_of(culprit) is not Role.EXTENSION:
         return []
     if not _has_python(crashed_frames(tuple(threads))):
@@ -86,13 +83,13 @@ def _has_python(frames: Sequence[Frame]) -> bool:
 
 
 def _inside_interpreter(frames: Sequence[Frame]) -> list[Frame]:
-    """The interpreter's frames between the fault and the first extension or Python frame."""
+    """Return the interpreter's frames between the fault and the first extension or Python frame."""
     inner = itertools.takewhile(lambda frame: role_of(frame) is not Role.EXTENSION, native_call(frames))
     return [frame for frame in inner if role_of(frame) is Role.INTERPRETER]
 
 
 def duplicate_libraries(evidence: Evidence) -> dict[str, list[str]]:
-    """Library family -> the paths of its copies, where they may matter to this crash."""
+    """Map each library that is loaded more than once, and may matter to this crash, to the paths of its copies."""
     on_stack = {frame.library for frame in evidence.frames}
     families = defaultdict(list)
     for path in dict.fromkeys(evidence.libraries):
@@ -109,7 +106,7 @@ def duplicate_libraries(evidence: Evidence) -> dict[str, list[str]]:
 
 
 def origin_of(path: str) -> str:
-    """What brought the library in, as far as its folder tells."""
+    """Say what brought the library in, as far as its folder tells."""
     match = _PACKAGE.search(path)
     if not match:
         return ""

@@ -1,4 +1,4 @@
-"""A line of Cython's C file → the line of the .pyx file that it was made from."""
+"""Maps a line of Cython's C file to the line of the .pyx file that it was made from."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _FURTHEST = 5000
 
 
 def in_pyx(frame: Frame) -> Frame:
-    """Unchanged if it is not Cython's, or its C file is gone."""
+    """Move a frame to its .pyx file. It stays as it is if it is not Cython's, or if its C file is gone."""
     if not (frame.function and frame.file and frame.line and is_authors_function(frame.function)):
         return frame
     # A wheel may ship the C file beside the library.
@@ -48,6 +48,6 @@ def _lines(path: str, modified: int) -> list[str]:
 
 
 def _source_path(c_file: str, name: str) -> str:
-    """The name counts from the top of the package, or from where Cython was run."""
+    # The name counts from the top of the package, or from where Cython was run.
     candidates = (folder / name for folder in Path(c_file).parents)
     return str(next(filter(os.path.isfile, candidates), name))

@@ -1,4 +1,4 @@
-"""Whose code a frame is. The tables say what is passed over on the way to the culprit."""
+"""Tells whose code a frame is. The tables say what is passed over on the way to the culprit."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ RUNTIME_FILES = _any_of(
     r"/sysdeps/|/libsanitizer/|/compiler-rt/|vg_replace_\w+\.c$",
     r"^\./(?:nptl|malloc|stdlib|signal|assert|libio|debug|elf|csu|string|stdio-common)/",
 )
-# Matched wherever the function is: these are templates, or are linked statically.
+# These are matched in any library, because they are templates or are linked statically.
 RUNTIME_FUNCTIONS = _any_of(
     r"(?:std|__gnu_cxx|__cxxabiv1)::|operator (?:new|delete)|__cxa_|_Unwind_|__gxx_personality|__clang_call_term",
     r"__rust|rust_(?:panic|begin_unwind|oom)|_gfortran_|__(?:[almt]|ub)san|__sanitizer|__interceptor_",
     r"ffi_call|ffi_closure|<signal handler called>|__restore_rt$|_sigtramp$|_start$",
 )
 RUST_RUNTIME_FUNCTIONS = _any_of(r"<?&?(?:mut )?(?:core|std|alloc|panic_abort|panic_unwind)::|<\w+ as (?:core|std)::")
-# Matched only when the library is unknown, as in gdb's frames with source.
+# These are matched only when the library is unknown, as in gdb's frames with source.
 LIBC_FUNCTIONS = _any_of(
     r"__GI_|__libc_|__pthread_|pthread_|__assert|__stack_chk|__fortify|__chk_fail|_int_|_dl_|__lll_|futex_",
     r"__(?:mem|str|stp|wmem)\w+|_IO_|tcache_|malloc_|unlink_chunk|munmap_chunk|sysmalloc|__run_exit_handlers",
@@ -76,7 +76,7 @@ INTERPRETER_FUNCTIONS = _any_of(
 #: An interpreter that is built with tail calls has a function for each instruction, in place of one loop.
 TAIL_CALL = "_TAIL_CALL_"
 EVAL_FUNCTIONS = _any_of(r"_PyEval_EvalFrameDefault$|PyEval_EvalFrameEx$", TAIL_CALL)
-# Code that is compiled into an extension, but that its author did not write: binding generators, installed headers.
+# Binding generators and installed headers are compiled into an extension, but its author did not write them.
 BORROWED_FUNCTIONS = _any_of(
     r"<?(?:pybind11|nanobind|boost::python|pyo3|Py|swig|Swig)::|SWIG_|__Pyx_|__pyx_(?:pw|tp|getprop|setprop)_"
 )
@@ -96,12 +96,12 @@ def role_of(frame: Frame) -> Role:
 
 
 def is_standard_module(frame: Frame) -> bool:
-    """Such as `_sqlite3`. It ranks below other extensions, but is no mere part of the interpreter."""
+    """Tell whether a frame is in a module such as `_sqlite3`, which ranks between extensions and the interpreter."""
     return bool(STANDARD_MODULES.search(frame.library or "")) and "Include/" not in (frame.file or "")
 
 
 def is_plumbing(frame: Frame) -> bool:
-    """A native frame that only passes a call on."""
+    """Tell whether a native frame only passes a call on."""
     role = role_of(frame)
     return role is Role.RUNTIME or (role is Role.INTERPRETER and not is_standard_module(frame))
 
@@ -124,7 +124,7 @@ def logs_fatal_error(frame: Frame) -> bool:
 
 
 def runs_python(frame: Frame) -> bool:
-    """A Python frame, or the interpreter loop that stands for one in a purely native trace."""
+    """Tell whether this is a Python frame, or the interpreter loop that stands for one in a purely native trace."""
     return frame.language == "python" or bool(EVAL_FUNCTIONS.match(frame.function or ""))
 
 

@@ -1,7 +1,7 @@
-"""A short text that is equal for the same fault in another run, on another Python and in another build.
+"""Makes a signature, which is equal for the same fault in another run, on another Python and in another build.
 
-It names one function of the author's. Callers are left out, because an optimiser removes those that end in a tail
-call. The interpreter, its standard modules and binding glue are left out, because their frames depend on the build.
+It names one function of the author's. Callers are left out, because an optimiser removes those that end in a tail call.
+The interpreter, its standard modules and binding glue are left out, because their frames depend on the build.
 """
 
 from __future__ import annotations
@@ -16,14 +16,14 @@ from .frames import base_name, frame_label, short_name
 from .roles import LAMBDA_HOSTS, Role, is_borrowed, is_glue, role_of
 
 _CYCLE_NAMES = 3
-#: As in `python -m module`.
+#: So many words name a program, as in `python -m module`.
 _COMMAND_WORDS = 3
 _PATH = re.compile(r"(?:[\w.~-]*/)+")
 # All access violations have this message, so it tells no two of them apart.
 _BARE_STATUS = re.compile(r"[\w+ ]+ \(0x[0-9A-F]{8}\)")
 _NUMBER = re.compile(r"\b0x[0-9a-fA-F]+\b|(?<![\w.])\d+\b")
 
-# The suffixes of the copies and parts that an optimiser makes of a function.
+# These are the suffixes of the copies and parts that an optimiser makes of a function.
 _CLONE = re.compile(
     r"(?:\.(?:cold|isra|constprop|part|lto_priv|localalias|llvm|specialized|_omp_fn|omp_outlined\w*)(?:\.\d+)?)+$"
 )
@@ -31,7 +31,7 @@ _CLONE = re.compile(
 _TEMPLATE_ARGUMENT = re.compile(r"(?<=\w)<([^<>,]*)(?:, …)?>")
 _CLASS_NAME = re.compile(r"(?!(?:bool|char|short|int|long|unsigned|float|double|void|true|false)$)[A-Za-z_]\w*")
 _LAMBDA_CALL = re.compile(r"(?<=\{lambda\})::(?:operator\(\)(?:<[^<>]*>)?|_FUN|__invoke)")
-# A lambda as it stands in a symbol, after the function that it is written in.
+# In a symbol, a lambda stands after the function that it is written in.
 _LAMBDA = re.compile(r"(\w[\w:]{0,200})(?:\([^()]{0,500}\))?(?: const)?::(\{lambda\(.{0,500}?\)#|'lambda|\$_)(\d*)")
 _SAYS_NOTHING = re.compile(
     r"(?:\(anonymous namespace\)::)?_*"
@@ -51,7 +51,7 @@ def signature_of(kind: str, evidence: Evidence, frames: Sequence[Frame]) -> str:
 
 
 def generalised(message: str) -> str:
-    """A message's first line, without the paths and numbers that change from run to run."""
+    """Return a message's first line, without the paths and numbers that change from run to run."""
     return _NUMBER.sub("N", _PATH.sub("", message[:300].partition("\n")[0]))[:120].strip()
 
 

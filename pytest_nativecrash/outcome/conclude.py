@@ -1,4 +1,4 @@
-"""From a child's exit status and what it shared with its watcher to the record of its death."""
+"""Makes the record of a child's death from its exit status and from what it shared with its watcher."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ _SILENT_KINDS = (
 def conclude(
     shared: SharedState, returncode: int, events: Sequence[Event], invocation: Invocation, only_test: str | None
 ) -> Death | None:
-    """None when the child ended as it should. `events` are those that this child wrote.
+    """Return the child's death, or None if it ended as it should. `events` are those that this child wrote.
 
     In a child that is started for `only_test`, start-up is part of that test's setup and shutdown of its teardown.
     """
@@ -106,7 +106,7 @@ def conclude(
 
 
 def _races_told_at_exit(shared: SharedState, returncode: int) -> int | None:
-    """ThreadSanitizer replaces the status of a process that ends in order. Return its count, or 0 if that is lost."""
+    """Return ThreadSanitizer's count of warnings if it has replaced the exit status, or 0 if the count is lost."""
     chosen = _TSAN_OPTION.findall(os.environ.get("TSAN_OPTIONS", ""))
     if not shared.progress.means_to_exit or returncode != (int(chosen[-1]) if chosen else _TSAN_STATUS):
         return None
@@ -146,7 +146,7 @@ def _of_last_test(events: Sequence[Event]) -> Sequence[Event]:
 def _evidence(
     shared: SharedState, returncode: int, observation: Observation, of_subprocesses: list[Observation]
 ) -> Evidence | None:
-    """What was seen and what was printed. None if that shows no death after all."""
+    """Merge what was seen with what was printed. Return None if that shows no death after all."""
     progress = shared.progress
     evidence = _as_seen(observation.evidence, returncode, shared)
     own_start = max([progress.others_output, *(other.stderr_size for other in of_subprocesses)])
@@ -171,13 +171,13 @@ def _evidence(
 
 
 def _was_handled(dump: list[str], evidence: Evidence) -> bool:
-    """On Windows faulthandler writes of every exception. One that is not handled becomes the exit status."""
+    """Tell whether the dump is of an exception that a Windows program has handled, and that did not end it."""
     is_exception = dump[0].startswith("Windows fatal exception")
     return is_exception and all(trace.message != evidence.message for trace in read_traces(dump))
 
 
 def _is_of_another(trace: Evidence, phase: Phase) -> bool:
-    """A death that the test's output tells of as past: a shell's last line, or the dump of a Python without pytest."""
+    """Tell whether a trace is of another process: a shell's last line, or the dump of a Python without pytest."""
     if trace.signal and not trace.threads:
         return True
     in_pytest = any("_pytest" in (frame.file or "") for thread in trace.threads for frame in thread.frames)
@@ -205,7 +205,7 @@ def _as_seen(evidence: Evidence, returncode: int, shared: SharedState) -> Eviden
 
 
 def _next_phase(logged: Phase, reports: Sequence[Any]) -> Phase:
-    """A crash just after a phase was reported goes to the next. A teardown's report can be taken back."""
+    """Return the phase for a crash just after `logged` was reported. A teardown's report can be taken back."""
     setups = [report for report in reports if phase_of(report) == "setup"]
     return Phase.CALL if logged == Phase.SETUP and setups and has_passed(setups[-1]) else Phase.TEARDOWN
 

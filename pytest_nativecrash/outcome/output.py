@@ -1,4 +1,4 @@
-"""The end of what a dead process printed and logged. Only tails are ever read, however much there is."""
+"""Reads the end of what a dead process printed and logged. Only tails are ever read, however much there is."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _BANNERS = (b"Windows fatal exception: ", b"Fatal Python error: ", b"Timeout (")
 
 
 def printed_lines(shared: SharedState, observation: Observation, start: int = 0) -> list[str]:
-    """Where to look for last words, the likeliest place last. Before `start`, stderr may be another process's."""
+    """Return the lines that may hold a trace, the likeliest last. Before `start`, stderr may be another process's."""
     sources = [shared.tail("stdout", _KEPT_BYTES), shared.tail("stderr", SCANNED_BYTES, start), observation.diverted]
     return b"\n".join(sources).decode("utf-8", "replace").split("\n")
 
@@ -32,21 +32,21 @@ def last_errors(shared: SharedState, observation: Observation, start: int) -> st
 
 
 def dump_of(shared: SharedState, observation: Observation) -> list[str]:
-    """What our faulthandler wrote last. On Windows it also writes of exceptions that the program then handles."""
+    """Return faulthandler's last dump. On Windows it also writes of exceptions that the program then handles."""
     dump = observation.dump or shared.tail("faulthandler", SCANNED_BYTES)
     start = max(dump.rfind(banner) for banner in _BANNERS) if not observation.dump else 0
     return dump[max(start, 0) :].decode("utf-8", "replace").split("\n")
 
 
 def own_secrets() -> set[str]:
-    """Returns the secrets in this process's environment and command line, which a test's process inherits."""
+    """Return the secrets in this process's environment and command line, which a test's process inherits."""
     return secrets_in_environment(os.environ) | secrets_in_words(sys.orig_argv)
 
 
 def last_output(
     shared: SharedState, observation: Observation, sections: Iterable[tuple[str, str]], crash: Crash
 ) -> str | None:
-    """`sections` are those of the test's earlier phases, which pytest has taken out of the files."""
+    """Return the last lines of each stream. `sections` are those of earlier phases, which pytest has taken away."""
     sections = list(sections)
     streams = {
         name: "".join(text[-_KEPT_BYTES:].rstrip("\n") + "\n" for title, text in sections if name in title.split())

@@ -59,7 +59,7 @@ def in_notebook(evidence: Evidence, nodeid: str | None, root: str) -> Evidence:
 
 
 def _cells_by_hash(path: str, as_nbval: bool) -> dict[str, list[tuple[int, str]]]:
-    """nbval numbers the code cells from 0. Otherwise all cells count, from 1."""
+    """Map the kernel's name of each cell to its numbers. nbval counts the code cells from 0, and others all from 1."""
     from ipykernel.compiler import get_file_name  # type: ignore[import-not-found,unused-ignore]
 
     with open(path, "rb") as file:

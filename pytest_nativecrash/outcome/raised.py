@@ -1,4 +1,4 @@
-"""Native errors that arrive as Python exceptions, such as MXNetError or a failed dlopen."""
+"""Makes records of the native errors that arrive as Python exceptions, such as MXNetError or a failed dlopen."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..process.invocation import Invocation
 if TYPE_CHECKING:
     from ..model import Crash
 
-# Spares ordinary failures the parsers.
+# Only an error with one of these texts is given to the parsers, so that ordinary failures stay quick.
 _NATIVE = re.compile(
     r"MXNetError|PanicException|Check failed|CUDA error|frame #0: |\[bt\]|shared (?:object|library)"
     r"|undefined symbol|Symbol not found|Library not loaded|DLL load failed|version `|invalid ELF|ELF class"

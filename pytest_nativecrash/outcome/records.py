@@ -1,8 +1,6 @@
-"""Which releases a crash happened in.
+"""Turns evidence into a record, and adds what only a live run knows.
 
-Recognises an extension that was built against NumPy 1 in a process that has loaded NumPy 2.
-
-Evidence to a record, with what only a live run knows: the test, the phase, the command and the source.
+That is the test, its phase, the command that runs it again, the lines of source, and the releases that are installed.
 """
 
 from __future__ import annotations
@@ -53,7 +51,10 @@ def environment_of(crash: Crash) -> Environment:
 
 @functools.lru_cache(maxsize=256)
 def _owner(library: str) -> tuple[str, str] | None:
-    """Not `importlib.metadata`, which makes an object of each file of each distribution, and which tests may mock."""
+    """Return the name and version of the distribution that a library belongs to.
+
+    `importlib.metadata` would make an object of each file of each distribution, and tests may mock it.
+    """
     installed = _INSTALLED.fullmatch(os.path.normpath(library))
     if not installed:
         return None
@@ -75,7 +76,7 @@ def _text(path: str) -> str:
 
 
 def numpy_mismatch(crash: Crash, libraries: Sequence[str]) -> Iterator[Advice]:
-    """`libraries` are the paths of those that the process had loaded."""
+    """Advise on an extension that was built for NumPy 1, if NumPy 2 is among the loaded `libraries`."""
     library = crash.culprit.library if crash.culprit else None
     if library and crash.kind not in STUCK_KINDS and any(map(_NUMPY_2.search, libraries)) and _needs_numpy_1(library):
         yield Advice(
@@ -117,7 +118,7 @@ def record_of(
 
 
 def secrets_of_run(invocation: Invocation, isolation: Isolation | None = None) -> set[str]:
-    """Returns the secrets in the run's command line, in this process's environment and in a test's marker."""
+    """Return the secrets in the run's command line, in this process's environment and in a test's marker."""
     words = [*invocation.options, *invocation.targets]
     of_marker = secrets_in_environment(isolation.env) if isolation and isolation.env else set()
     return own_secrets() | secrets_in_words(words) | of_marker
@@ -132,7 +133,7 @@ def observed_record(observation: Observation, process: str, invocation: Invocati
 def subprocess_records(
     shared: SharedState, observations: Sequence[Observation], invocation: Invocation, output: Sequence[str] = ()
 ) -> list[Crash]:
-    """`output` is what the test has printed since it was last read."""
+    """Return a record for each subprocess that died. `output` is what the test has printed since it was last read."""
     crashes = []
     for observation in _one_for_each_process(observations):
         if observation.printed is None:

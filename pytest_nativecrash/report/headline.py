@@ -1,4 +1,4 @@
-"""What happened, in one line and in one sentence."""
+"""Says what happened, in one line and in one sentence."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _NULL_PAGE = 4096
 
 
 def headline(crash: Crash) -> str:
-    """At most 300 characters, on one line."""
+    """Sum a crash up in one line of at most 300 characters."""
     message = (crash.message or "").strip().partition("\n")[0]
     if circle := deadlock(crash.threads):
         # A thread that waits for itself has no other stack to point to.
@@ -138,7 +138,7 @@ def has_python(crash: Crash) -> bool:
 
 
 def in_other_python_thread(crash: Crash) -> bool:
-    """It was started through `threading`, or by native code while another thread runs the tests."""
+    """Tell whether the crashed thread came from `threading`, or from native code while another runs the tests."""
     python = [frame for frame in crash.frames if frame.language == "python"]
     if not python or any(map(is_runner, python)):
         return False

@@ -1,8 +1,7 @@
-"""The unit of a rendered report, and the wording that its parts share.
+"""The pieces of text that all parts of a report share.
 
-Keeps text from tests and libraries from acting on a terminal, an XML parser or a CI runner.
-
-Where a crash stands in a test's report.
+Text from tests and libraries goes through `printable`, which keeps it from acting on a terminal, an XML parser or a CI
+runner.
 """
 
 from __future__ import annotations
@@ -39,7 +38,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def place(frame: Frame, root: str | None) -> str:
-    """`file:line`, relative to `root` where the file is under it."""
+    """Return `file:line`, relative to `root` where the file is under it."""
     if not frame.file:
         return ""
     file = frame.file.removeprefix(root.rstrip(os.sep) + os.sep) if root else frame.file
@@ -47,7 +46,7 @@ def place(frame: Frame, root: str | None) -> str:
 
 
 def short_place(frame: Frame, root: str | None) -> str:
-    """As `place`, without the folders that would make it too wide for a column."""
+    """Return a frame's `place`, without the folders that would make it too wide for a column."""
     text = place(frame, root)
     if len(text) <= _WIDEST_PLACE:
         return text
@@ -61,7 +60,7 @@ def short_place(frame: Frame, root: str | None) -> str:
 
 
 def values(frame: Frame, indent: str) -> Iterator[Line]:
-    """On one line where they fit, since most are short."""
+    """Yield a frame's arguments and locals, as many on a line as fit."""
     for title, texts in (("arguments", frame.arguments), ("locals", frame.locals)):
         rows: list[str] = []
         for text in texts or ():
@@ -82,5 +81,5 @@ def clip(text: str, width: int) -> str:
 
 
 def is_own_death(crash: Crash) -> bool:
-    """Such a crash is the failure itself."""
+    """Tell whether the test's own process died, in which case the crash is the failure itself."""
     return crash.fatal and crash.process != "subprocess"

@@ -6,7 +6,7 @@ import re
 
 from ..model import Crash
 
-# faulthandler's dump, with its lines of frames. A Python traceback has a comma before "in".
+# This is faulthandler's dump, with its lines of frames. A Python traceback has a comma before "in".
 _DUMP = re.compile(
     r"^(?:(?:Fatal Python error: (?:Segmentation fault|Aborted|Bus error|Illegal instruction|Floating.point exception)"
     r"|Timeout \([\d:.]+\)!)\n+)?"
@@ -25,7 +25,7 @@ _STREAM = re.compile(r"\[[a-z ]+\]$")
 
 
 def without_traces(stream: str, crash: Crash) -> str:
-    """Only those whose stacks the record holds."""
+    """Remove the printed traces whose stacks the record holds."""
     if crash.kind == "sanitizer" and crash.frames and (report := _SANITIZER.search(stream)):
         stream = stream[: report.start()]
     has_python = any(frame.language == "python" for thread in crash.threads for frame in thread.frames)
@@ -33,7 +33,7 @@ def without_traces(stream: str, crash: Crash) -> str:
 
 
 def without_message(output: str, message: str | None) -> list[str]:
-    """The lines of `Crash.output`, and the name of a stream only if some of its lines are left."""
+    """Return the lines of `Crash.output` without the message, and without the title of a stream that is then empty."""
     said = {line.strip() for line in (message or "").splitlines()} - {""}
     lines = [line for line in output.split("\n") if not _says(line.strip(), said)] if output else []
     following = [*lines[1:], "[end]"]
@@ -45,5 +45,5 @@ def without_message(output: str, message: str | None) -> list[str]:
 
 
 def _says(line: str, said: set[str]) -> bool:
-    """A message loses what stood before it, such as the program's name or `what():`."""
+    # A message has lost what stood before it on its line, such as the program's name or `what():`.
     return line in said or any(line.endswith(text) and len(text) >= _SHORTEST_ENDING for text in said)

@@ -1,4 +1,4 @@
-"""One thread's frames as lines, with the machinery folded away."""
+"""Lays out one thread's frames, with those of the interpreter, pytest and bindings folded away."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _KERNEL = re.compile(r"-packages[/\\](?:IPython[/\\]|ipykernel|tornado[/\\]platf
 def stack_lines(
     frames: Sequence[Frame], culprit: Frame | None, root: str | None, most: int | None, marked: bool = True
 ) -> Iterator[Line]:
-    """At most `most` frames are shown, from the culprit on. With None, all are, under their full names."""
+    """Yield at most `most` frames from the culprit on. With None, yield all frames under their full names."""
     rows = list(frames) if most is None else _folded(frames, culprit, most)
     culprit = culprit if marked else None
     names = [len(frame_label(row)) for row in rows if isinstance(row, Frame)]

@@ -1,4 +1,4 @@
-"""The report of one crash, as it stands in the terminal and in the JUnit body."""
+"""Lays out the report of one crash, as it stands in the terminal and in the JUnit body."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ LONGEST_BODY = 60_000
 def render(
     crash: Crash, verbose: bool = False, root: str | None = None, frames_shown: int = FRAMES_SHOWN
 ) -> Iterator[Line]:
-    """`root` is the folder that paths are shown relative to."""
+    """Yield the lines of a crash's report. `root` is the folder that paths are shown relative to."""
     return _laid_out(
         chain([Line(headline(crash), "headline")], _cause(crash)),
         findings(crash, root),
@@ -46,7 +46,7 @@ def render(
 
 
 def repeated(crash: Crash, first_test: str, root: str | None) -> Iterator[Line]:
-    """A crash whose stack has been printed already, for `first_test`."""
+    """Yield the short report of a crash whose stack has been printed already, for `first_test`."""
     lines = [Line(headline(crash), "headline"), Line(sentence(crash)), *_subtest(crash), _signature(crash)]
     if crash.python_location:
         # There may be hundreds of these, so the first of the values share the line.
@@ -79,7 +79,7 @@ def plain(crash: Crash, verbose: bool = False, root: str | None = None) -> str:
 
 
 def body(crashes: Sequence[Crash], verbose: bool, root: str | None) -> str:
-    """The crashes of one test, each signature once, short enough for any CI system."""
+    """Return the report of one test's crashes, with each signature once, short enough for any CI system."""
     reports = [
         "\n".join(line.text for line in (*render(crash, verbose, root), *repetition(count, crash)))
         for crash, count in distinct(crashes)

@@ -1,4 +1,4 @@
-"""Which stacks a report shows, and under which titles."""
+"""Chooses the stacks that a report shows, and their titles."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from .stack import stack_lines
 
 _IDS_SHOWN = 4
 _STACKS_SHOWN = 8
-#: Of a stack that is shown for comparison.
+#: A stack that is shown only for comparison has at most this many frames.
 _SIDE_FRAMES = 8
 
 
 def thread_lines(crash: Crash, root: str | None, most: int | None) -> Iterator[Line]:
-    """At most `most` frames of a stack. With None, every frame of every thread."""
+    """Yield the stacks that matter, with at most `most` frames each. With None, yield every frame of every thread."""
     crashed = next((thread for thread in crash.threads if thread.crashed), None)
     if crashed and crashed.frames:
         yield Line(_crashed_title(crash, crashed), "title")
@@ -61,7 +61,7 @@ def _involved(crash: Crash, crashed: Thread | None) -> list[Thread]:
 
 
 def _also_shown(crash: Crash, rest: list[Thread]) -> list[Thread]:
-    """With no circle of waits, the other side of a hang may be in any thread. The user's own are always of interest."""
+    """Return the further threads of a hang. With no circle of waits, its other side may be in any thread."""
     if crash.kind not in STUCK_KINDS:
         return []
     if not deadlock(crash.threads):
@@ -70,7 +70,7 @@ def _also_shown(crash: Crash, rest: list[Thread]) -> list[Thread]:
 
 
 def _alike(threads: Sequence[Thread]) -> list[list[Thread]]:
-    """A pool's threads stand once."""
+    """Group the threads that have the same stack, such as those of a pool."""
     groups: dict[object, list[Thread]] = {}
     for thread in threads:
         title = thread.name if thread.id is None else None
@@ -79,7 +79,7 @@ def _alike(threads: Sequence[Thread]) -> list[list[Thread]]:
 
 
 def _without_values_of(location: Frame | None, frames: Sequence[Frame]) -> list[Frame]:
-    """They stand above, with the line."""
+    """Drop the values of the test's own line, which the report has shown with that line."""
     shown = replace(location, source=None) if location else None
     return [replace(frame, arguments=None, locals=None) if frame == shown else frame for frame in frames]
 

@@ -1,4 +1,4 @@
-"""Where the interpreter keeps its threads, frames and variables.
+"""Finds where the interpreter keeps its threads, frames and variables.
 
 The offsets change with each version and build of Python. This process runs the same interpreter as the tests, so it
 finds them by looking for its own threads, frames and variables in its own memory.
@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import gc
+import pathlib
 import struct
 import sys
 import sysconfig
@@ -46,11 +47,12 @@ class CodeLayout(NamedTuple):
 class Layout(NamedTuple):
     #: The address of the pointer to the newest interpreter. That to the main one follows it.
     interpreters: int
-    #: That of a function of the interpreter, which tells where its file is loaded.
+    #: The address of a function of the interpreter, which tells where its file is loaded.
     anchor: int
     first_thread: int
     collecting: int | None
-    #: Of the GIL's last holder, which the flag "locked" follows: in the interpreter or, before 3.12, an address.
+    #: Where the GIL's last holder is kept, followed by the flag "locked". Before 3.12 this is an address, and from
+    #: then on an offset in the interpreter.
     gil_holder: int | None
     thread_pthread: int
     #: None on Windows, where a thread's ident is the kernel's id and not an address.
@@ -70,12 +72,20 @@ class Layout(NamedTuple):
 
 @functools.cache
 def own_layout() -> Layout:
-    """Raises LookupError for an interpreter that is built in another way."""
+    """Return this interpreter's layout, or raise LookupError if it is built in an unknown way."""
     return _probe(object(), 2, 3, 4, 5, 6, 7)
 
 
+@functools.cache
+def offset_of_path_parts() -> int:
+    """Return where a `pathlib` path keeps the list of its parts. Its text is only made when somebody asks for it."""
+    path = pathlib.PurePath("folder", "file")
+    parts = getattr(path, "_raw_paths" if sys.version_info >= (3, 12) else "_parts", None)
+    return _offset(id(path), id(parts), type(path).__basicsize__)
+
+
 def _probe(a: object, b: int, c: int, d: int, e: int, f: int, g: int) -> Layout:
-    """Its arguments are there to be found: the first by its address, and all by their unusual number."""
+    """Search for the offsets. The first argument is found by its address, and their count by its unusual value."""
     runtime = ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, "_PyRuntime"))
     interpreter, thread = _call("PyInterpreterState_Main"), _call("PyThreadState_Get")
     frame, code = _frame_address(1), _probe.__code__
@@ -163,7 +173,7 @@ def _word(address: int) -> int:
 
 
 def _frame_address(depth: int) -> int:
-    """From Python 3.11 on, a frame object only points to the frame that the interpreter runs."""
+    # From Python 3.11 on, a frame object only points to the frame that the interpreter runs.
     address = id(sys._getframe(depth))
     return _word(address + HEADER + WORD) if sys.version_info >= (3, 11) else address
 
@@ -179,13 +189,13 @@ def _offset(address: int, value: int, within: int = _SEARCHED, size: int = WORD,
 def _path_to_frame(thread: int) -> tuple[int, ...]:
     if sys.version_info[:2] in ((3, 11), (3, 12)):  # These go by way of a structure on the C stack.
         return 7 * WORD, WORD if sys.version_info < (3, 12) else 0
-    # Read here: in a function that this one calls, the innermost frame would be another.
+    # The words are read here, because in a function that this one calls the innermost frame would be another.
     words = list((ctypes.c_uint64 * 32).from_address(thread))
     return (words.index(_frame_address(1)) * WORD,)
 
 
 def _offset_of_instruction(frame: int, code: CodeType) -> int:
-    """Python 3.10 keeps the number of the current instruction, and later ones its address."""
+    # Python 3.10 keeps the number of the current instruction, and later versions keep its address.
     if sys.version_info < (3, 11):
         return _offset(frame, sys._getframe(1).f_lasti // 2, size=4, start=HEADER + WORD)
     start = id(code) + CodeType.__basicsize__
@@ -205,7 +215,7 @@ def _gil_holder(runtime: int, interpreter: int, thread: int) -> int | None:
 
 
 def _offset_of_collecting(interpreter: int) -> int | None:
-    """The one number that is 1 during a collection, and 0 before and after."""
+    """Find the one number that is 1 during a collection, and 0 before and after it."""
     state = (ctypes.c_int * ((_SEARCHED_STATE if sys.version_info >= (3, 11) else _SEARCHED) // 4)).from_address(
         interpreter
     )

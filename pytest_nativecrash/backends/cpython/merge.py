@@ -8,7 +8,7 @@ from .threads import PythonFrame
 
 
 def merge(native: list[Frame], python: list[PythonFrame]) -> tuple[Frame, ...]:
-    """Frames inside the first Python frame all stay, in place. Beyond it the interpreter's are left out."""
+    """Return one stack of both kinds of frames. The interpreter's are kept only inside the first Python frame."""
     calls = _interpreter_calls(python)
     loops = [index for index, frame in enumerate(native) if runs_python(frame) and not _same_loop(native, index)]
     if not calls:
@@ -29,7 +29,10 @@ def merge(native: list[Frame], python: list[PythonFrame]) -> tuple[Frame, ...]:
 
 
 def _same_loop(native: list[Frame], index: int) -> bool:
-    """An instruction's own function may stand on that of the loop, or be inlined into another instruction's."""
+    """Tell whether a frame goes on with the loop of the frame before it, in a build with tail calls.
+
+    An instruction's own function may stand on that of the loop, or be inlined into another instruction's.
+    """
     inner, frame = native[max(index - 1, 0)], native[index]
     if not index or not (inner.function or "").startswith(TAIL_CALL):
         return False

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import pathlib
 import struct
 import sys
 from collections.abc import Callable, Iterator
 
-from .layout import HEADER, IS_FREE_THREADED, WORD
+from .layout import HEADER, IS_FREE_THREADED, WORD, offset_of_path_parts
 
-#: Characters for one value.
+#: One value may take this many characters.
 WIDEST = 240
 _ROOM_FOR_COUNT = 45
 _MOST_ITEMS = 12
 _DEEPEST = 3
 _MOST_DIGITS = 8
+_PATH_TYPES = ("PosixPath", "WindowsPath", "PurePosixPath", "PureWindowsPath")
+_LONGEST_PATH = 4096
 _ASCII_HEADER = sys.getsizeof("") - 1
 _UNICODE_HEADER = _ASCII_HEADER + (2 if sys.version_info >= (3, 12) else 3) * WORD
 
@@ -25,7 +28,7 @@ class Unreadable(Exception):
 class Objects:
     def __init__(self, read: Callable[[int, int], bytes]) -> None:
         self._read = read
-        # By exact type: a subclass may show itself in any way.
+        # The exact type decides, because a subclass may show itself in any way.
         self._shown: dict[str, Callable[[int, int], str]] = {
             "NoneType": lambda address, _: "None",
             "bool": lambda address, _: str(bool(self._integer(address))),
@@ -38,6 +41,7 @@ class Objects:
             "tuple": self._tuple,
             "list": lambda address, depth: f"[{self._items(address, self._field(address, 1), depth)}]",
             "dict": self._dict,
+            **dict.fromkeys(_PATH_TYPES, self._path),
             "numpy.ndarray": lambda address, _: self._array(address),
             "numpy.float64": lambda address, _: f"numpy.float64({self._unpack('d', address + HEADER)[0]!r})",
             "numpy.int64": lambda address, _: f"numpy.int64({self._unpack('q', address + HEADER)[0]})",
@@ -49,7 +53,7 @@ class Objects:
             if name not in self._shown:
                 return f"<{name} at {address:#x}>"
             text = self._shown[name](address, depth)
-        except Unreadable:
+        except (Unreadable, LookupError):
             return f"<unreadable at {address:#x}>"
         return text if len(text) <= WIDEST else text[: WIDEST - 1] + "…"
 
@@ -67,7 +71,7 @@ class Objects:
         return text
 
     def text(self, address: int, most: int = WIDEST) -> str:
-        """The start of a string."""
+        """Return the first characters of a string."""
         length, state = self._field(address, 0), self._field(address, 2)
         if IS_FREE_THREADED and sys.version_info >= (3, 14):
             state >>= 6  # Its first field has a byte to itself.
@@ -81,11 +85,11 @@ class Objects:
         return "".join(chr(min(int(code), sys.maxunicode)) for code in codes)
 
     def data(self, address: int, most: int) -> bytes:
-        """The start of a bytes object."""
+        """Return the first bytes of a bytes object."""
         return self._read(address + bytes.__basicsize__ - 1, min(self.length(address), most))
 
     def texts(self, address: int, most: int) -> list[str]:
-        """The strings in a tuple."""
+        """Return the first strings of a tuple."""
         count = min(self._field(address, 0), most)
         return [self.text(self.word(address + tuple.__basicsize__ + n * WORD)) for n in range(count)]
 
@@ -93,7 +97,7 @@ class Objects:
         return self._field(address, 0)
 
     def out_of_cell(self, address: int) -> int:
-        """A variable that a closure shares is kept in a cell. 0 if that is empty."""
+        """Return the value in a closure's cell, or 0 if that is empty. Any other object is returned as it is."""
         try:
             return self._field(address, 0) if self.type_name(address) == "cell" else address
         except Unreadable:
@@ -136,7 +140,7 @@ class Objects:
     def _dict(self, address: int, depth: int) -> str:
         if not self.length(address):
             return "{}"
-        if self._field(address, 3):  # An instance's attributes, whose keys are shared with others.
+        if self._field(address, 3):  # These are an instance's attributes, whose keys are shared with others.
             return f"<dict at {address:#x}>"
         pairs = (f"{self.show(key, depth + 1)}: {self.show(value, depth + 1)}" for key, value in self._pairs(address))
         return "{" + _listed(pairs, self.length(address), depth) + "}"
@@ -155,8 +159,21 @@ class Objects:
             if value := self.word(entry + WORD):
                 yield self.word(entry), value
 
+    def _path(self, address: int, depth: int) -> str:
+        name = self.type_name(address)
+        # Another class of that name is told from pathlib's by its size.
+        if self._field(self.word(address + HEADER - WORD), 2) != getattr(pathlib, name).__basicsize__:
+            return f"<{name} at {address:#x}>"
+        parts = self.word(address + offset_of_path_parts())
+        if self.type_name(parts) != "list":
+            raise Unreadable
+        first, count = self._field(parts, 1), min(self.length(parts), _LONGEST_PATH)
+        texts = [self.text(self.word(first + n * WORD), _LONGEST_PATH) for n in range(count)]
+        text = (pathlib.PureWindowsPath if "Windows" in name else pathlib.PurePosixPath)(*texts).as_posix()
+        return f"{name}({_cut(text, len(text), depth)})"
+
     def _array(self, address: int) -> str:
-        """Its shape and type, which are what native code most often gets wrong."""
+        """Show an array's shape and type, which are what native code most often gets wrong."""
         rank, dtype = self.number(address + HEADER + WORD), self._field(address, 5)
         if not 0 <= rank <= 64:
             raise Unreadable
@@ -166,7 +183,7 @@ class Objects:
 
 
 def _cut(start: str | bytes, length: int, depth: int) -> str:
-    """Inside a container there must be room for the others."""
+    """Show the start of a long text and its length. Inside a container, room is left for the other items."""
     room = WIDEST // 4 if depth else WIDEST - _ROOM_FOR_COUNT
     if len(start) == length and len(repr(start)) <= room:
         return repr(start)

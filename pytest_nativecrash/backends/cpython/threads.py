@@ -1,7 +1,7 @@
-"""The Python frames of a process that runs the same interpreter as this one. None of its code is run.
+"""Reads the Python frames of a process that runs the same interpreter as this one, without running any of its code.
 
-pystack reads any version, and is asked about the others. But it garbles names and paths that are not ASCII, rounds
-floats, hides bytes and what closures share, and copies whole mappings of memory to read a word of each.
+pystack reads any version on Linux, and is asked about the others. But it garbles names and paths that are not ASCII,
+rounds floats, hides bytes and what closures share, and copies whole mappings of memory to read a word of each.
 """
 
 from __future__ import annotations
@@ -25,13 +25,13 @@ _MOST_THREADS = 10_000
 _MOST_FRAMES = 100_000
 _LONGEST_NAME = 4096
 _LONGEST_LINE_TABLE = 1 << 22
-# The code of frames that the interpreter pushes for itself: where C calls it, and to finish an `__init__`.
+# These files mark the frames that the interpreter pushes for itself where C calls it, and to finish an `__init__`.
 _ENTRY_FILE, _CLEANUP_FILE = "<shim>", "__init__"
 
 
 class PythonFrame(NamedTuple):
     frame: Frame | None  # None for the interpreter's own shim frames
-    #: The last of the frames that belong to one C call of the interpreter loop.
+    #: This is the last of the frames that belong to one C call of the interpreter loop.
     is_entry: bool
 
 
@@ -87,7 +87,7 @@ class _Reader:
         return Interpreter(stacks, holders if threads else None, collecting, tuple(self._awaiting))
 
     def _threads(self, interpreter: int) -> Iterator[tuple[int, int]]:
-        """The interpreter's state of each, and the kernel's id."""
+        """Yield the address of each thread's state in the interpreter, and the kernel's id of that thread."""
         word, layout = self._objects.word, self._layout
         thread = word(interpreter + layout.first_thread)
         for _ in range(_MOST_THREADS):
@@ -107,7 +107,7 @@ class _Reader:
                 addresses.append(address)
         with contextlib.suppress(Unreadable):
             self._note_awaiting(stack, addresses)
-        # The user's own come first. Failing those, a test file may be installed.
+        # The user's own frames come first. Failing those, a test file may be installed.
         candidates = {n: entry.frame for n, entry in enumerate(stack) if entry.frame and not is_runner(entry.frame)}
         own = [n for n, frame in candidates.items() if not is_installed(frame)]
         for n in own[:_FRAMES_WITH_VALUES] or list(candidates)[-_FRAMES_WITH_VALUES:]:
@@ -164,7 +164,7 @@ class _Reader:
         )
 
     def _position(self, frame: int, code: int) -> int:
-        """Of the frame's current instruction, in bytes."""
+        """Return the position of a frame's current instruction in its code, in bytes."""
         objects, field = self._objects, frame + self._layout.frame_instruction
         if sys.version_info < (3, 11):
             return 2 * objects.number(field)
@@ -179,6 +179,6 @@ class _Reader:
 
 @functools.lru_cache(maxsize=4096)
 def _line(table: bytes, first_line: int, position: int) -> int | None:
-    """The table's format changes with each version, so our own interpreter reads it."""
+    # The table's format changes with each version, so our own interpreter reads it.
     code = _line.__wrapped__.__code__.replace(co_linetable=table, co_firstlineno=max(first_line, 0))
     return next((line or None for start, end, line in code.co_lines() if start <= max(position, 0) < end), None)

@@ -1,6 +1,6 @@
-"""The arguments and locals of one Python frame.
+"""Reads what a Python frame holds: its arguments and locals, and the coroutine that it awaits.
 
-Finds the coroutines that an event loop's main task is suspended in. They stand on no thread's stack.
+The coroutines that an event loop's main task is suspended in stand on no thread's stack, and are found only so.
 """
 
 from __future__ import annotations
@@ -16,9 +16,10 @@ from .objects import Objects, Unreadable
 
 _MOST_SHOWN = 20
 _MOST_VARIABLES = 200
-_HIDDEN = ("@", ".", "__tracebackhide__")  # pytest's rewritten asserts, and a comprehension's iterator
+#: These start the names that pytest's rewritten asserts and comprehensions make up.
+_HIDDEN = ("@", ".", "__tracebackhide__")
 
-#: asyncio's functions that run a loop until one task is done, and the variable that holds the task.
+#: These functions of asyncio run a loop until one task is done, and keep the task in that variable.
 _MAIN_TASK = {"run_until_complete": "future", "run": "task"}
 _TASK_WORDS = 24
 _STACK_SLOTS = 32
@@ -44,7 +45,7 @@ def slots_of(address: int, objects: Objects, layout: Layout) -> dict[str, int]:
 
 
 def _names(code: int, objects: Objects, layout: Layout) -> tuple[list[str], int]:
-    """In the order of the frame's slots, and how many of them are parameters."""
+    """Return the variables' names in the order of the frame's slots, and how many of them are parameters."""
     fields = layout.code
     flags = objects.number(code + fields.flags)
     count = objects.number(code + fields.argument_count) + objects.number(code + fields.argument_count + 8)
@@ -97,7 +98,7 @@ def _suspended_frame(coroutine: int, objects: Objects, layout: Layout) -> int | 
 
 
 def _awaited(frame: int, objects: Objects, layout: Layout) -> int | None:
-    """What a coroutine awaits lies on its frame's stack of values, which follows the variables."""
+    # What a coroutine awaits lies on its frame's stack of values, which follows the variables.
     start = frame + layout.frame_variables + len(slots_of(frame, objects, layout)) * WORD
     for slot in range(_STACK_SLOTS):
         value = objects.word(start + slot * WORD) & POINTER_BITS

@@ -1,4 +1,4 @@
-"""Runs `examine` in a process of its own, where a hang or crash of the unwinder cannot take the watcher down.
+"""Runs `examine` in a helper process, where a hang or crash of the unwinder cannot take the watcher down.
 
 That process stays for the whole run, so each library's symbols are read once.
 """

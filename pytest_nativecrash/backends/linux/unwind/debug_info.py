@@ -1,4 +1,4 @@
-"""Address → file, line and inlined calls, from a library's DWARF."""
+"""Finds the file, the line and the inlined calls of an address in a library's DWARF."""
 
 from __future__ import annotations
 
@@ -38,11 +38,11 @@ class Call(NamedTuple):
 
 
 class DebugInfo:
-    """That of one file, or of its separate debug file."""
+    """The debug information of one library, from the file itself or from its separate debug file."""
 
     def __init__(self, path: str) -> None:
         self._end, self._session = libdw.end, libdw.begin()
-        # Placed at 0, so that addresses are the file's own.
+        # The file is placed at 0, so that addresses are the file's own.
         self._module = libdw.report_file(self._session, b"", os.fsencode(path), -1, 0, True)
         libdw.report_end(self._session, None, None)
 
@@ -50,7 +50,7 @@ class DebugInfo:
         self._end(self._session)
 
     def calls_at(self, address: int) -> list[Frame]:
-        """The calls that are inlined there, innermost first, then the function itself. Empty when unknown."""
+        """Return the calls that are inlined there, innermost first, and then the function itself, if it is known."""
         bias = ctypes.c_uint64()
         found = libdw.unit_at(self._module, address, byref(bias)) if self._module else None
         row = libdw.row_at(found, address - bias.value) if found else None
@@ -183,7 +183,7 @@ def _calling_file(unit: Die, scope: Die) -> str | None:
 
 
 def _path(unit: Die, name: bytes | None) -> str | None:
-    """A relative path counts from the folder of the build, which helps only on the machine of the build."""
+    """Resolve a relative path against the build's folder, if the file is still there."""
     if not name:
         return None
     path = os.fsdecode(name)

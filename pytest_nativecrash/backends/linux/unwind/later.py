@@ -17,7 +17,7 @@ from .symbols import Library, build_id_of
 
 class SymbolFolders:
     def __init__(self, folders: list[str]) -> None:
-        """Raises OSError for a folder that cannot be listed."""
+        """Index the files under those folders. This raises OSError for one that cannot be listed."""
         # Only these folders were asked for, and libdw would turn to a server for what they lack.
         os.environ.pop("DEBUGINFOD_URLS", None)
         self._paths: dict[str, list[str]] = {}
@@ -53,7 +53,7 @@ class SymbolFolders:
         return replace(thread, frames=tuple(with_pyx_names(frames)))
 
     def _frames(self, frame: Frame, is_return_address: bool) -> list[Frame]:
-        """The stripped library may lie beside its debug file, so each file with that id is tried."""
+        # The stripped library may lie beside its debug file, so each file with that id is tried.
         if not frame.build_id or not frame.offset:
             return [frame]
         if frame.build_id not in self._opened:
@@ -68,7 +68,10 @@ class SymbolFolders:
 
 
 def _analysed_again(crash: Crash, threads: tuple[Thread, ...]) -> Crash:
-    """Names may show that the culprit was only a helper, or the runtime. What was passed over stays passed over."""
+    """Choose the culprit again, since names may show that it was only a helper or the runtime.
+
+    Frames that the first analysis passed over stay passed over.
+    """
     named = replace(crash, threads=threads)
     if crash.culprit is None:
         return named

@@ -110,12 +110,12 @@ _FINDERS = _Finders(
 
 
 def begin() -> int:
-    """A new session. It opens a library, or its debug file, only when it needs to."""
+    """Start a session, which opens a library or its debug file only when it needs to."""
     return int(_begin(ctypes.byref(_FINDERS)))
 
 
 def check(status: int) -> None:
-    """For the functions that return 0, an errno, or -1 with an error of libdw's own."""
+    """Raise OSError for the status of a function that returns 0, an errno, or -1 after an error of libdw's own."""
     if status > 0:
         raise OSError(status, os.strerror(status))
     if status < 0:

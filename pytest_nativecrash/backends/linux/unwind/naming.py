@@ -1,4 +1,4 @@
-"""Addresses → frames, with names from the symbol tables and lines from the debug information."""
+"""Turns addresses into frames, with names from the symbol tables and lines from the debug information."""
 
 from __future__ import annotations
 
@@ -16,25 +16,26 @@ SIGNAL_FRAME = Frame(function="<signal handler called>")
 
 class Namer:
     def __init__(self, space: AddressSpace, trampolines: set[int], has_lines: bool) -> None:
-        """With `has_lines` the frames are gdb's, which come with their lines and inlined calls."""
+        # With `has_lines` the frames are gdb's, which come with their lines and inlined calls.
         self._space, self._trampolines, self._has_lines = space, trampolines, has_lines
         # A deep recursion repeats a few frames, and a pool's threads are all alike.
         self._known: dict[tuple[RawFrame, bool, bool], tuple[Frame, ...]] = {}
 
     def outline(self, frames: list[RawFrame]) -> list[Frame]:
-        """One for each raw frame, with no look at debug information."""
+        """Return one frame for each raw frame, without reading debug information."""
         return [self._frames(raw, is_return, False)[0] for raw, is_return in self._with_kinds(frames)]
 
     def named(self, frames: list[RawFrame], has_python: bool, in_fault: bool) -> list[Frame]:
-        """Python frames replace the interpreter's and the runtime's beyond its first loop, so those get no lines.
+        """Return the frames with their lines and inlined calls.
 
+        Python frames will replace the interpreter's and the runtime's beyond its first loop, so those get no lines.
         With `in_fault` the thread has crashed, and a culprit that a tail call has removed is put back.
         """
         result: list[Frame] = []
         beyond_python = False
         for raw, is_return in self._with_kinds(frames):
             (bare,) = self._frames(raw, is_return, False)
-            # Judged by its library: the author's code may be inlined into a function of the C++ library.
+            # The library decides, because the author's code may be inlined into a function of the C++ library.
             wanted = not (beyond_python and is_plumbing(Frame(library=bare.library)))
             if in_fault and role_of(Frame(library=bare.library)) is Role.EXTENSION:
                 in_fault = False
@@ -45,14 +46,14 @@ class Namer:
         return result
 
     def _tail_callers(self, raw: RawFrame, reached: Frame) -> list[Frame]:
-        """A function that ends in `return strlen(text)` jumps there, and its caller would get the blame."""
+        """Restore a function that ends in a jump, as in `return strlen(text)`, so that its caller is not blamed."""
         library, place = self._space.place_of(raw.address, True)
         if self._has_lines or library is None or not reached.library:  # gdb does this itself.
             return []
         return [in_pyx(frame) for frame in library.tail_callers(place, reached.function or "")]
 
     def _with_kinds(self, frames: list[RawFrame]) -> Iterator[tuple[RawFrame, bool]]:
-        """Each with whether its address is a return address, as all are but where the thread was interrupted."""
+        """Pair each frame with whether it has a return address, as all do but where the thread was interrupted."""
         exact_address = frames[0].address if frames else None
         for index, raw in enumerate(frames):
             if raw.address in self._trampolines:

@@ -1,4 +1,4 @@
-"""Address → library, offset and function name, from ELF symbol tables."""
+"""Finds the library, the offset and the function of an address, from ELF symbol tables."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ class AddressSpace:
         return mapping is not None and not mapping.path.startswith(("/", "[v"))
 
     def place_of(self, address: int, is_return_address: bool) -> tuple[Library | None, Frame]:
-        """The library if it can be read, and a frame with what its symbol table tells."""
+        """Return the library if it can be read, and a frame with what its symbol table tells."""
         # After a call that never returns, the return address lies in the next function.
         mapping = self.code_at(address - is_return_address)
         if mapping is None or not mapping.path.startswith(("/", "[vdso")):
@@ -100,7 +100,7 @@ class AddressSpace:
 
 
 class Library:
-    """It is kept, with all that was looked up in it, for later processes."""
+    """An ELF file's symbols and lines. It is kept for later processes, with all that was looked up in it."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -111,7 +111,7 @@ class Library:
             self.build_id = _build_id(elf)
             tables = _tables(elf) or _tables_of_debug_file(self.build_id) or _tables(elf, "SHT_DYNSYM")
         self._symbols, self._names = tables or (b"", b"")
-        # Sorted in C, which is far quicker than an object for each symbol.
+        # They are sorted in C, which is far quicker than an object for each symbol.
         self._starts: list[int] = memoryview(self._symbols).cast("Q")[1::3].tolist()
         self._by_start = sorted(range(len(self._starts)), key=self._starts.__getitem__)
         self._functions: dict[int, str | None] = {}
@@ -131,7 +131,7 @@ class Library:
         return self._functions[address]
 
     def symbol_at(self, address: int) -> tuple[int, str] | None:
-        """Its start and name. Only one whose size covers the address: the nearest may be another function's."""
+        """Return the start and name of the symbol whose size covers an address. The nearest may be another one."""
         end = bisect.bisect_right(self._by_start, address, key=self._starts.__getitem__)
         covering = []
         for number in self._by_start[max(end - _SYMBOLS_TRIED, 0) : end]:
@@ -139,11 +139,11 @@ class Library:
             if section and info & 0xF in _FUNCTION_TYPES and address < start + size:
                 text = self._names[name : self._names.index(0, name)].decode(errors="replace").partition("@")[0]
                 covering.append((start, text))
-        # The innermost, and of aliases such as `__GI_abort` and `abort` the plainest.
+        # The innermost wins, and of aliases such as `__GI_abort` and `abort` the plainest does.
         return min(covering, key=lambda symbol: (-symbol[0], len(symbol[1]), symbol[1]), default=None)
 
     def frames_at(self, place: Frame, is_return_address: bool) -> list[Frame]:
-        """The calls that are inlined at a frame's offset, then that frame with its line."""
+        """Return the calls that are inlined at a frame's offset, and then that frame with its line."""
         address = int(place.offset or "0", 16) - is_return_address
         if address not in self._calls:
             self._calls[address] = self._debug_info.calls_at(address)
@@ -156,7 +156,7 @@ class Library:
     def tail_callers(self, place: Frame, reached: str) -> list[Frame]:
         """Return the frames that tail calls have removed between `place` and another library, innermost first.
 
-        `reached` is the name of the function there. Where the way to it is in doubt, nothing is returned.
+        `reached` is the name of the function there. Where the way to it is ambiguous, nothing is returned.
         """
         address = int(place.offset or "0", 16) - 1
         calls = [call for call in self._debug_info.calls_of_function_at(address) if call.address == address]
@@ -202,7 +202,7 @@ def _library(path: str, modified: int) -> Library:
 
 
 def build_id_of(path: str) -> str | None:
-    """None for a file that has none, or is no ELF file."""
+    """Return a file's build id, or None if it has none or is no ELF file."""
     try:
         with open(path, "rb") as file:
             return _build_id(ELFFile(file))

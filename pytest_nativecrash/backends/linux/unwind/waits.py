@@ -1,4 +1,4 @@
-"""What a thread of a stuck process waits for. Only what the kernel, glibc or the interpreter has written down."""
+"""Finds what a thread of a stuck process waits for, from what the kernel, glibc or the interpreter has recorded."""
 
 from __future__ import annotations
 
@@ -12,13 +12,16 @@ from ..libc import FUTEX, IS_ARM
 from .stacks import SystemCall
 
 _PRIVATE = 0x80
-#: Where glibc keeps the id of a mutex's owner, from the word that is waited on.
+#: glibc keeps the id of a mutex's owner this far from the word that is waited on.
 _OWNER = 8
 _GLIBC = ("libc.so.6", "libc-2.", "libpthread")
 
 
 def state_and_call(tid: int, calls: dict[int, SystemCall | None]) -> tuple[str | None, SystemCall | None]:
-    """`calls` has the threads whose registers were read. For the others, /proc tells a little less."""
+    """Return whether a thread runs or waits, and its system call.
+
+    `calls` has the threads whose registers were read. For the others, /proc tells a little less.
+    """
     if tid in calls:
         return "waiting" if calls[tid] else "running", calls[tid]
     number, *words = procfs.read(f"/proc/{tid}/syscall").split() or [""]

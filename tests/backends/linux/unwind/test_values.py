@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import pathlib
 
 import pytest
 from hypothesis import given, settings, strategies
@@ -56,6 +57,20 @@ def test_a_large_value_is_cut_and_says_its_size(objects, value):
     assert f"({len(value):,} " in objects.show(id(value))[:WIDEST]
 
 
+@pytest.mark.parametrize(
+    "path",
+    [pathlib.Path("/data") / "größe" / "a.bin", pathlib.Path(), pathlib.PureWindowsPath("C:\\in").with_name("out")],
+    ids=["joined", "empty", "windows"],
+)
+def test_a_path_shows_its_text(objects, path):
+    assert objects.show(id(path)) == repr(path)
+
+
+def test_another_class_with_a_paths_name_is_not_read_as_one(objects):
+    other = type("PosixPath", (), {})()
+    assert objects.show(id(other)).startswith("<PosixPath at")
+
+
 def test_a_list_that_holds_itself(objects):
     circle = []
     circle.append(circle)
@@ -69,7 +84,7 @@ def test_an_array_shows_its_shape_and_type(objects):
 
 @seeded
 @given(
-    strategies.sampled_from([int, str, bytes, bytearray, list, tuple, dict]),
+    strategies.sampled_from([int, str, bytes, bytearray, list, tuple, dict, pathlib.PosixPath]),
     strategies.binary(min_size=96, max_size=96),
 )
 def test_a_damaged_object_gives_a_short_text(objects, kind, fields):
