@@ -7,17 +7,18 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
+from ..installation import is_in_standard_library, is_installed, package_of
 from ..model import SUSPENDED, Frame, Thread, crashed_frames
 from .frames import base_name
 from .roles import Role, is_borrowed, is_standard_module, logs_fatal_error, role_of, runs_python
 
 _PLUGIN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _RUNNER_FILES = re.compile(
-    r"[/\\](?:_pytest|pluggy|(?:site|dist)-packages[/\\](?:pytest|xdist|execnet|pytest_(?:cov|asyncio|trio)|hypothesis))[/\\]"
-    r"|[/\\](?:pytest|py\.test|runpy\.py|(?:pytest_rerunfailures|_hypothesis_\w+)\.py)$|^<frozen runpy>$|^<string>$"
+    r"[/\\](?:_pytest|pluggy)[/\\]|[/\\](?:pytest|py\.test|runpy\.py|(?:pytest_rerunfailures|_hypothesis_\w+)\.py)$"
+    r"|^<frozen runpy>$|^<string>$"
 )
-_INSTALLED_FILES = re.compile(r"[/\\](?:site|dist)-packages[/\\]|[/\\]lib(?:64)?/python\d[\d.t]*/|\\Lib\\|^<")
-_STANDARD_FILES = re.compile(r"(?:[/\\]lib(?:64)?/python\d[\d.t]*/|\\Lib\\)(?!(?:site|dist)-packages[/\\])|^<frozen ")
+#: A project may have folders of these names too, so they count only among the installed packages.
+_RUNNER_PACKAGES = ("pytest", "xdist", "execnet", "pytest_cov", "pytest_asyncio", "pytest_trio", "hypothesis")
 #: How many frames of headers may lie between a fault and the author's frame that is blamed for it.
 _NEAR = 12
 
@@ -60,15 +61,18 @@ def culprit_of(frames: Sequence[Frame]) -> Frame | None:
 def is_runner(frame: Frame) -> bool:
     """Tell whether this is a Python frame of pytest, of its plugins or of what started it."""
     file = frame.file or ""
-    return frame.language == "python" and (file.startswith(_PLUGIN_FOLDER) or bool(_RUNNER_FILES.search(file)))
+    if frame.language != "python":
+        return False
+    return file.startswith(_PLUGIN_FOLDER) or package_of(file) in _RUNNER_PACKAGES or bool(_RUNNER_FILES.search(file))
 
 
-def is_installed(frame: Frame) -> bool:
-    return bool(_INSTALLED_FILES.search(frame.file or ""))
+def is_third_party(frame: Frame) -> bool:
+    """Tell whether a Python frame's file is installed, or is no file at all, such as `<frozen os>`."""
+    return (frame.file or "").startswith("<") or is_installed(frame.file or "")
 
 
 def is_standard_library(frame: Frame) -> bool:
-    return bool(_STANDARD_FILES.search(frame.file or ""))
+    return (frame.file or "").startswith("<frozen ") or is_in_standard_library(frame.file or "")
 
 
 def is_users(frame: Frame, nodeid: str | None) -> bool:
@@ -76,7 +80,7 @@ def is_users(frame: Frame, nodeid: str | None) -> bool:
     if frame.language != "python" or not frame.file:
         return False
     in_test_file = nodeid and base_name(frame.file) == base_name(nodeid.partition("::")[0])
-    return bool(in_test_file) or not (is_runner(frame) or is_installed(frame))
+    return bool(in_test_file) or not (is_runner(frame) or is_third_party(frame))
 
 
 def runs_tests(thread: Thread) -> bool:

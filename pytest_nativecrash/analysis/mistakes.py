@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ..evidence import Evidence
+from ..installation import package_of
 from ..model import STUCK_KINDS, Frame, Thread, crashed_frames
 from .blame import native_call
 from .frames import base_name
@@ -34,7 +35,6 @@ KNOWN_CONFLICTS = {
 }
 # Wheels bundle these side by side, under names and symbols of their own.
 HARMLESS = re.compile(r"lib(?:scipy_)?openblas|libgfortran|libquadmath|libffi")
-_PACKAGE = re.compile(r"/(?:site|dist)-packages/(\w+)(\.libs)?/")
 
 
 def lacks_gil(kind: str, evidence: Evidence) -> bool:
@@ -107,10 +107,10 @@ def duplicate_libraries(evidence: Evidence) -> dict[str, list[str]]:
 
 def origin_of(path: str) -> str:
     """Say what brought the library in, as far as its folder tells."""
-    match = _PACKAGE.search(path)
-    if not match:
-        return ""
-    return f" (bundled with {match[1]})" if match[2] else f" (loaded by `import {match[1]}`)"
+    package = package_of(path) or ""
+    if package.endswith(".libs"):
+        return f" (bundled with {package.removesuffix('.libs')})"
+    return f" (loaded by `import {package}`)" if package.isidentifier() else ""
 
 
 def _family(name: str) -> str | None:

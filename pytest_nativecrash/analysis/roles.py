@@ -6,6 +6,7 @@ import enum
 import functools
 import re
 
+from ..installation import split_package_path
 from ..model import Frame
 from .frames import base_name, short_name
 
@@ -81,7 +82,7 @@ BORROWED_FUNCTIONS = _any_of(
     r"<?(?:pybind11|nanobind|boost::python|pyo3|Py|swig|Swig)::|SWIG_|__Pyx_|__pyx_(?:pw|tp|getprop|setprop)_"
 )
 BORROWED_FILES = _any_of(
-    r"^/usr/(?:local/)?include/|/(?:site|dist)-packages/.*/include/|/\.cargo/registry/",
+    r"^/usr/(?:local/)?include/|/\.cargo/registry/",
     r"/include/(?:pybind11|nanobind|boost|eigen3|xtensor|pythonic)/",
 )
 # A lambda without debug information is inlined into these, so they are the author's code by another name.
@@ -116,7 +117,10 @@ def is_glue(frame: Frame) -> bool:
 
 
 def is_borrowed(frame: Frame) -> bool:
-    return frame.language == "native" and (is_glue(frame) or bool(BORROWED_FILES.search(frame.file or "")))
+    """Tell whether a frame is of a binding generator or of an installed header."""
+    file = frame.file or ""
+    in_header = BORROWED_FILES.search(file) or "/include/" in (split_package_path(file) or ("", ""))[1]
+    return frame.language == "native" and (is_glue(frame) or bool(in_header))
 
 
 def logs_fatal_error(frame: Frame) -> bool:

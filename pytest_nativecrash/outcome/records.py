@@ -18,6 +18,7 @@ from ..analysis.masking import masked, secrets_in_environment, secrets_in_record
 from ..analysis.merge import Source, merge, merge_printed
 from ..backend import backend
 from ..evidence import Evidence
+from ..installation import split_package_path
 from ..logs import read_traces
 from ..model import STUCK_KINDS, Advice, Crash, Environment, Frame
 from ..process.debug_log import ignoring
@@ -29,7 +30,6 @@ from ..process.stdlib import mmap, open, os
 from .output import dump_of, own_secrets, printed_lines
 from .places import in_notebook
 
-_INSTALLED = re.compile(r"(.*[/\\](?:site|dist)-packages)[/\\](.+)")
 _FIELD = re.compile(r"^(Name|Version): *(\S+)", re.MULTILINE)
 
 # NumPy 2 moved this library from `numpy/core`. NumPy 1.26 has only Python files in `numpy/_core`.
@@ -55,10 +55,10 @@ def _owner(library: str) -> tuple[str, str] | None:
 
     `importlib.metadata` would make an object of each file of each distribution, and tests may mock it.
     """
-    installed = _INSTALLED.fullmatch(os.path.normpath(library))
+    installed = split_package_path(os.path.normpath(library))
     if not installed:
         return None
-    folder, relative = installed[1], installed[2].replace("\\", "/")
+    folder, relative = installed[0], installed[1].replace("\\", "/")
     package = re.split(r"[./]", relative)[0].lower()
     with ignoring(OSError):
         names = [name for name in os.listdir(folder) if name.endswith(".dist-info")]

@@ -11,11 +11,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..installation import split_installed_path
 from ..model import Crash, Frame
 
 _WIDEST_PLACE = 48
 _WIDEST_VALUES = 140
-_INSTALLED = re.compile(r".*[/\\](?:(?:site|dist)-packages|lib(?:64)?/python\d[\d.t]*)[/\\]")
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,32}m")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
@@ -50,7 +50,7 @@ def short_place(frame: Frame, root: str | None) -> str:
     text = place(frame, root)
     if len(text) <= _WIDEST_PLACE:
         return text
-    text = _INSTALLED.sub("", text)
+    _, text = split_installed_path(text) or ("", text)
     if len(text) <= _WIDEST_PLACE:
         return text
     *folders, kept = text.replace("\\", "/").split("/")

@@ -9,13 +9,14 @@ from collections.abc import Iterator, Sequence
 from ..analysis.blame import is_runner
 from ..analysis.frames import base_name, frame_label, library_place
 from ..analysis.roles import Role, is_borrowed, is_plumbing, role_of
+from ..installation import split_package_path
 from ..model import Frame
 from .lines import Line, clip, counted, place, short_place, values
 
 _NAME_COLUMN = 66
 _LONGEST_NAME = 200
 _EVENT_LOOP = re.compile(r"[/\\]asyncio[/\\](?:events|base_events|runners)\.py$|/_asyncio\.")
-_KERNEL = re.compile(r"-packages[/\\](?:IPython[/\\]|ipykernel|tornado[/\\]platform|traitlets[/\\]config)")
+_KERNEL = re.compile(r"IPython[/\\]|ipykernel|tornado[/\\]platform|traitlets[/\\]config")
 
 
 def stack_lines(
@@ -85,17 +86,22 @@ def _folded(frames: Sequence[Frame], culprit: Frame | None, most: int) -> list[F
 
 
 def _is_machinery(frame: Frame) -> bool:
-    if _EVENT_LOOP.search(frame.library or frame.file or "") or _KERNEL.search(frame.file or ""):
+    if _EVENT_LOOP.search(frame.library or frame.file or "") or _is_of_kernel(frame):
         return True
     if frame.language == "python":
         return is_runner(frame) or (frame.file or "").startswith("<frozen importlib")
     return is_plumbing(frame) or is_borrowed(frame)
 
 
+def _is_of_kernel(frame: Frame) -> bool:
+    installed = split_package_path(frame.file or "")
+    return bool(installed and _KERNEL.match(installed[1]))
+
+
 def _describe(run: list[Frame], outermost: bool) -> str:
     if any("hypothesis" in (frame.file or "") for frame in run if is_runner(frame)):
         return counted(len(run), "frame") + " of Hypothesis"
-    if any(_KERNEL.search(frame.file or "") for frame in run):
+    if any(_is_of_kernel(frame) for frame in run):
         return counted(len(run), "frame") + " of the notebook's kernel"
     if any(map(is_runner, run)):
         return counted(len(run), "frame") + " of pytest"

@@ -13,18 +13,18 @@ import gc
 import pathlib
 import struct
 import sys
-import sysconfig
 import threading
 from collections.abc import Generator
 from types import CodeType
 from typing import NamedTuple
+
+from ...installation import IS_FREE_THREADED
 
 WORD = 8
 #: The size of every object's header.
 HEADER = object.__basicsize__
 #: From Python 3.14 on, the low bits of a frame's references are flags.
 POINTER_BITS = ~3
-IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 _SEARCHED = 1024
 # The interpreter's state begins with tables of up to 7 KiB.
 _SEARCHED_STATE = 1 << 14

@@ -7,7 +7,8 @@ import struct
 import sys
 from collections.abc import Callable, Iterator
 
-from .layout import HEADER, IS_FREE_THREADED, WORD, offset_of_path_parts
+from ...installation import IS_FREE_THREADED
+from .layout import HEADER, WORD, offset_of_path_parts
 
 #: One value may take this many characters.
 WIDEST = 240

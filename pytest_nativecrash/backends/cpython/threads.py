@@ -13,9 +13,10 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import NamedTuple
 
-from ...analysis.blame import is_installed, is_runner
+from ...analysis.blame import is_runner, is_third_party
+from ...installation import IS_FREE_THREADED
 from ...model import Frame
-from .layout import HEADER, IS_FREE_THREADED, POINTER_BITS, WORD, Layout, own_layout
+from .layout import HEADER, POINTER_BITS, WORD, Layout, own_layout
 from .objects import Objects, Unreadable
 from .variables import main_task, suspended_frames, with_variables
 
@@ -109,7 +110,7 @@ class _Reader:
             self._note_awaiting(stack, addresses)
         # The user's own frames come first. Failing those, a test file may be installed.
         candidates = {n: entry.frame for n, entry in enumerate(stack) if entry.frame and not is_runner(entry.frame)}
-        own = [n for n, frame in candidates.items() if not is_installed(frame)]
+        own = [n for n, frame in candidates.items() if not is_third_party(frame)]
         for n in own[:_FRAMES_WITH_VALUES] or list(candidates)[-_FRAMES_WITH_VALUES:]:
             frame = with_variables(candidates[n], addresses[n], self._objects, self._layout, self._with_locals)
             stack[n] = stack[n]._replace(frame=frame)
