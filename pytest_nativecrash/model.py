@@ -1,4 +1,4 @@
-"""The record of a crash, and its JSON form. `record.schema.json` describes the same fields."""
+"""Defines the record of a crash and its JSON form. `record.schema.json` describes the same fields."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ KINDS = (
     "load-error",
     "unknown",
 )
-#: The process did not die by itself, so its stacks show where it was stuck.
+#: With these kinds the process did not die by itself, so its stacks show where it was stuck.
 STUCK_KINDS = ("timeout", "killed")
 #: The `state` of a `Thread` that holds the awaiting coroutines of an event loop's main task.
 SUSPENDED = "suspended"
@@ -44,12 +44,12 @@ class Frame:
     offset: str | None = None
     #: The text of that line, for the culprit and the Python location.
     source: str | None = None
-    #: `name=value` texts: from gdb for a native frame, and read from the process for the user's Python frames.
+    #: These are `name=value` texts. gdb gives a native frame's, and the user's Python frames are read from memory.
     arguments: tuple[str, ...] | None = None
     locals: tuple[str, ...] | None = None
-    #: Set on each frame of a recursive cycle that stood this many times in a row.
+    #: Each frame of a recursive cycle has the number of times that the cycle stood in a row.
     repeats: int | None = None
-    #: Of `library`, in hex.
+    #: The build id of `library`, in hex.
     build_id: str | None = None
 
 
@@ -61,7 +61,7 @@ class Thread:
     name: str | None = None
     crashed: bool = False
     frames: tuple[Frame, ...] = ()
-    #: For a stuck process: "running" or "waiting". "suspended" marks no thread, but the coroutines of a task.
+    #: A stuck process's thread is "running" or "waiting". "suspended" marks no thread, but the coroutines of a task.
     state: str | None = None
     #: The id of the thread that holds the mutex or the GIL that this one waits for, or that it joins.
     waits_for: int | None = None
@@ -73,8 +73,27 @@ class Environment:
 
     python: str | None = None
     platform: str | None = None
-    #: Name -> version of the distributions that own the libraries of the crashed stack.
+    #: The version of each distribution that owns a library of the crashed stack, or has its source in that stack.
     packages: Mapping[str, str] = field(default_factory=dict, hash=False)
+    #: The names of those that are installed as editable, and so may differ from their release.
+    editable: tuple[str, ...] = ()
+    c_library: str | None = None
+    #: The architecture, with the model in brackets where it is known.
+    processor: str | None = None
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a later run needs in order to put the test into the same situation."""
+
+    #: The tests that the same process ran before this one, in their order.
+    earlier_tests: tuple[str, ...] = ()
+    #: The test files that it imported, in their order.
+    imported_files: tuple[str, ...] = ()
+    #: The run's seeds and checks, as words of a command line.
+    options: tuple[str, ...] = ()
+    #: The variables that set Python's hash seed or tune an allocator, as `NAME=value` texts.
+    variables: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -126,7 +145,7 @@ class Crash:
     output: str | None = None
     command: tuple[str, ...] | None = None
     environment: Environment | None = None
-    #: "execute" when the processor was sent to `fault_address` for its next instruction.
+    #: This is "execute" when the processor was sent to `fault_address` for its next instruction.
     fault_access: str | None = None
     #: The message of the subtest that was running, and its parameters as `name=value` texts.
     subtest: str | None = None
@@ -135,6 +154,7 @@ class Crash:
     resident_bytes: int | None = None
     #: The reason of the known-crash entry or the `xfail` mark that covers it.
     known: str | None = None
+    context: Context | None = None
 
     @property
     def frames(self) -> tuple[Frame, ...]:
@@ -147,7 +167,7 @@ class Crash:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Crash:
-        """Unknown keys are passed over, since later releases may add fields."""
+        """Build a record. Unknown keys are passed over, since later releases may add fields."""
         return _build(cls, data)
 
 
@@ -163,7 +183,7 @@ def crashed_frames(threads: tuple[Thread, ...]) -> tuple[Frame, ...]:
     return next((thread.frames for thread in threads if thread.crashed), ())
 
 
-_Record = TypeVar("_Record", Frame, Thread, Advice, Experiment, Environment, Crash)
+_Record = TypeVar("_Record", Frame, Thread, Advice, Experiment, Environment, Context, Crash)
 _NESTED: dict[str, type[Any]] = {
     "culprit": Frame,
     "python_location": Frame,
@@ -172,6 +192,7 @@ _NESTED: dict[str, type[Any]] = {
     "advice": Advice,
     "experiments": Experiment,
     "environment": Environment,
+    "context": Context,
 }
 
 
