@@ -1,4 +1,4 @@
-"""The journal of a guarded run, sorted into what is done and what is still to be reported."""
+"""Sorts the journal of a guarded run into what is done and what is still to be reported."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..process.spec import Parameters
 
 class History:
     def __init__(self, events: Iterable[Event]) -> None:
-        #: Node ids as first collected; None when no child got that far.
+        #: The node ids as they were first collected, or None when no child got that far.
         self.planned: list[str] | None = None
         self.parameters: dict[str, Parameters] = {}
         self.unmatched: list[str] = []
@@ -24,14 +24,14 @@ class History:
         #: The test files that were imported, in that order.
         self.files: dict[str, None] = {}
         self.fork_hazard: str | None = None
-        #: Reports, warnings and plugins' state, to be replayed.
+        #: The reports, warnings and plugins' state that are to be replayed.
         self.results: list[Event] = []
-        #: Node ids of the tests that were begun, once for each time.
+        #: The node ids of the tests that were begun, once for each time.
         self.begun: list[str] = []
         #: The last test's death, while no child has reported it in full.
         self.pending: Death | None = None
         self.collection_deaths: dict[str, Death] = {}
-        #: Deaths that belong to no test and no file.
+        #: The deaths that belong to no test and no file.
         self.other_deaths: list[Death] = []
         self.collect_reports: list[Any] = []
         for event in events:
@@ -109,14 +109,14 @@ def as_journaled(death: Death, events: Sequence[Event]) -> Death:
 
 
 def take_back_teardown(events: list[Event], death: Death) -> Death:
-    """A crash just after a test's last report replaces that report, or the test would be listed twice."""
+    """Remove a test's last report if the crash came just after it, or the test would be listed twice."""
     if "teardown" in death.logged and (last := last_teardown(events)):
         del events[last[0]]
     return death._replace(logged=death.logged - {"teardown"})
 
 
 def last_teardown(events: list[Event]) -> tuple[int, Any] | None:
-    """The index and the packed form of the last report, if that is a teardown's."""
+    """Return the index and the packed form of the last report, if that is a teardown's."""
     for index in reversed(range(len(events))):
         if isinstance(event := events[index], journal.Logged):
             return (index, event.report) if phase_of(event.report) == "teardown" else None
@@ -124,7 +124,7 @@ def last_teardown(events: list[Event]) -> tuple[int, Any] | None:
 
 
 def what_came_before(events: Sequence[Event], in_test: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The tests that a process ran itself before the current one, and the test files that it imported."""
+    """Return the tests that a process ran itself before the current one, and the test files that it imported."""
     begun = [event for event in events if isinstance(event, journal.Began | journal.Resumed)]
     before = begun[:-1] if in_test else begun
     tests = [event.nodeid for event in before if isinstance(event, journal.Began) and event.runs_here]

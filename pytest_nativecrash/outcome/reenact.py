@@ -47,9 +47,11 @@ class AnotherAttempt(pytest.exit.Exception):  # type: ignore[misc,name-defined]
 
 
 class Reenactment:
-    """Plays the attempts up to `attempts`: the last as `death` tells it, and the ones before it unseen.
+    """Takes a test that has already run through the protocol again, with stand-ins for its phases.
 
-    A rerun plugin counts those, so a test that always crashes is not rerun for ever.
+    It plays `attempts` attempts: the last as `death` tells it, and the earlier ones without logging them. A rerun
+    plugin counts those, so a test that always crashes is not rerun for ever. `replay_reports` logs what the test
+    reported before it died, which plugins expect inside its protocol.
     """
 
     def __init__(
@@ -62,7 +64,6 @@ class Reenactment:
         logs_start: bool = True,
         replay_reports: Callable[[], None] | None = None,
     ) -> None:
-        """`replay_reports` logs what the test reported before it died. Plugins expect that inside its protocol."""
         self._replay_reports, self._is_replaying = replay_reports, False
         self._item, self._attempts, self._death = item, attempts, death
         self._before_real_attempt, self._expected = before_real_attempt, expected
@@ -78,7 +79,7 @@ class Reenactment:
                 "pytest_runtest_makereport": self._make_report,
                 "pytest_runtest_logstart": self._log_start,
                 "pytest_runtest_logreport": self._log_report,
-                "pytest_runtest_logfinish": lambda proceed, _: [] if self._is_unseen else proceed(),
+                "pytest_runtest_logfinish": lambda proceed, _: [] if self._is_unlogged else proceed(),
                 "pytest_exception_interact": self._interact,
             },
         )
@@ -96,7 +97,7 @@ class Reenactment:
         return self._attempt > self._attempts or self._is_replaying
 
     @property
-    def _is_unseen(self) -> bool:
+    def _is_unlogged(self) -> bool:
         return self._attempt < self._attempts + (self._death is None) and not self._is_replaying
 
     def _catch_up(self) -> None:
@@ -117,7 +118,7 @@ class Reenactment:
         if self._is_real:
             return proceed()
         death = self._death
-        if death is None or self._is_unseen:
+        if death is None or self._is_unlogged:
             if phase == "call":
                 raise NativeCrash("an earlier attempt failed")
             return []
@@ -142,7 +143,7 @@ class Reenactment:
     def _make_report(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
         if self._is_real:
             return proceed()
-        call, death = arguments["call"], None if self._is_unseen else self._death
+        call, death = arguments["call"], None if self._is_unlogged else self._death
         fatal = death if death and call.when == death.crash.phase else None
         if fatal:
             call.duration, call.start = fatal.duration, call.stop - fatal.duration
@@ -181,8 +182,8 @@ class Reenactment:
         if self._is_real:
             return proceed()
         everyone = [one for one in implementations_of(proceed) if not comes_from(one, DEBUGGERS)]
-        # The others have heard of an unseen attempt already, but a timer must be stopped in every process.
-        told = [one for one in everyone if comes_from(one, LIMITING)] if self._is_unseen else everyone
+        # The others have heard of an unlogged attempt already, but a timer must be stopped in every process.
+        told = [one for one in everyone if comes_from(one, LIMITING)] if self._is_unlogged else everyone
         return through([*filter(is_wrapper, told)], arguments, partial(call_each, told, arguments))
 
     def _log_start(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
@@ -204,7 +205,7 @@ class Reenactment:
         if self._is_real:
             return proceed()
         when, death = arguments["report"].when, self._death
-        if death is None or self._is_unseen or when in death.logged - {death.crash.phase}:
+        if death is None or self._is_unlogged or when in death.logged - {death.crash.phase}:
             return []
         # Before a crash in teardown, a phase that left no report was not run.
         was_not_run = death.crash.phase == "teardown" and when != "teardown" and when not in self._made
@@ -212,7 +213,7 @@ class Reenactment:
 
 
 def _may_have_crashed(wrapper: HookImpl, crash: Crash) -> bool:
-    """It would then end this process too. With no stack to tell by, that is any of the project's own."""
+    """Tell whether a hook wrapper may be what crashed. Without a stack, any of the project's own may be."""
     code = getattr(wrapper.function, "__code__", None)
     if code is None:
         return False

@@ -1,4 +1,4 @@
-"""Annotations and a step summary for GitHub Actions."""
+"""Writes annotations and a step summary for GitHub Actions."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _LONGEST_REPORT = 16_000
 
 
 def publish(crashes: Sequence[Crash], root: str) -> list[str]:
-    """Adds to the step summary, and returns the lines to print."""
+    """Add to the step summary, and return the lines to print."""
     workspace = os.environ.get("GITHUB_WORKSPACE") or root
     path = os.environ.get("GITHUB_STEP_SUMMARY")
     if crashes and path:
@@ -31,7 +31,7 @@ def publish(crashes: Sequence[Crash], root: str) -> list[str]:
 
 
 def annotation(members: Sequence[Crash], workspace: str, root: str) -> str:
-    """Returns one `::error` for the crashes of one signature. Node ids start at `root`."""
+    """Return one `::error` for the crashes of one signature. Node ids start at `root`."""
     crash = members[0]
     properties = _place(crash, workspace, root)
     properties["title"] = clip(headline(crash), 200)
@@ -43,7 +43,7 @@ def annotation(members: Sequence[Crash], workspace: str, root: str) -> str:
 
 
 def _place(crash: Crash, workspace: str, root: str) -> dict[str, str]:
-    """GitHub can mark only a file of the repository, so a line in an installed package gives way to its caller."""
+    """Choose the line. GitHub marks only the repository's files, so an installed one gives way to its caller."""
     frames = [crash.python_location, *(frame for frame in crash.frames if frame.language == "python")]
     places = [(frame.file, frame.line) for frame in frames if frame and frame.file]
     places += [(crash.nodeid.partition("::")[0], None)] if crash.nodeid else []
@@ -80,7 +80,7 @@ def _summary_parts(crashes: Sequence[Crash], workspace: str) -> Iterator[str]:
 
 
 def _as_html(text: str) -> str:
-    # On one line: Markdown leaves an HTML block alone only as far as the first blank line.
+    # This stays on one line, because Markdown leaves an HTML block alone only as far as the first blank line.
     return html.escape(printable(text)).replace("\n", "&#10;")
 
 

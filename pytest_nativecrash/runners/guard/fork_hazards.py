@@ -1,8 +1,7 @@
-"""Digests the values that importing a suite has made, so that two imports can be compared.
+"""Finds reasons why a fork of this process would not do in place of a new process.
 
-Workers forked from one server would all have the same pid, port or run id, where each new process has its own.
-
-Finds reasons why a fork of this process would not do in place of a new process. Linux only.
+One reason is a value that importing the suite makes anew each time, such as a pid, a port or a run id, which all
+forked workers would share. To find those, the values of two imports are digested and compared.
 """
 
 from __future__ import annotations
@@ -36,11 +35,11 @@ _CLOCKS = (
 )
 _SOURCES = {**dict.fromkeys(_CLOCKS, "the clock"), os.urandom: "the system's randomness"}
 #: These modules hand what they read to their caller.
-_GO_BETWEENS = ("uuid", "secrets", "random")
+_WRAPPER_MODULES = ("uuid", "secrets", "random")
 
 
 class Fingerprinter:
-    """Made before any conftest, so that it can tell what the suite has added."""
+    """Digests what the suite has added to the process. It must be made before any conftest is loaded."""
 
     def __init__(self, config: pytest.Config, on_taken: Callable[[Fingerprinted], None]) -> None:
         self._config, self._on_taken = config, on_taken
@@ -124,7 +123,7 @@ def _package(module_name: object) -> str:
 
 
 class ForkHazards:
-    """Made before any conftest, since what the process has by then is shared by a new child too."""
+    """Looks for hazards that the suite has added. What the process has before any conftest, a new child shares too."""
 
     def __init__(self, config: pytest.Config, folder: str) -> None:
         self._config, self._snapshot = config, backend.snapshot(folder)
@@ -161,7 +160,7 @@ class ForkHazards:
             return
         if frame.f_code.co_name == "getrandbits":  # NumPy draws like this even for a generator that it then seeds.
             return
-        while frame.f_back and frame.f_globals.get("__name__") in _GO_BETWEENS:
+        while frame.f_back and frame.f_globals.get("__name__") in _WRAPPER_MODULES:
             frame = frame.f_back
         if not self._reading and is_of_suite(frame.f_globals):
             place = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"

@@ -26,7 +26,7 @@ class ServerCandidate:
         self._config, self._recorder, self._history = config, recorder, history
         self._fingerprint: Fingerprinted | None = None
         self._hazards: ForkHazards | None = None
-        #: Why it is no server, unless an earlier child has said so already.
+        #: The line that says why it is no server, unless an earlier child has said so already.
         self.news: str | None = None
         if history.fork_hazard is None:
             config.pluginmanager.register(Fingerprinter(config, self._keep_fingerprint))
@@ -43,7 +43,7 @@ class ServerCandidate:
                 self._hazards.stop_watching()
 
     def decide(self) -> ForkServer | None:
-        """Call this just before the first test."""
+        """Return a server if this process can be one. Call this just before the first test."""
         earlier, now = self._history.fingerprint, self._fingerprint
         if self._hazards and earlier and now:
             try:

@@ -22,14 +22,14 @@ class Remaining:
         self.done: Counter[pytest.Item] = Counter()
         #: The test that was begun last, if this session has it.
         self.last: pytest.Item | None = None
-        #: Ids that are no longer collected, and were not begun.
+        #: The ids that are no longer collected, and were not begun.
         self.lost: list[str] = []
         nodeids = [item.nodeid for item in items]
         if first_collected is not None and nodeids != first_collected:
             self.done.update(_renamed_and_done(items, first_collected, begun))
             self.lost = list((Counter(first_collected) - (Counter(nodeids) | Counter(begun))).elements())
 
-    def strike(self, nodeids: list[str]) -> None:
+    def mark_done(self, nodeids: list[str]) -> None:
         for nodeid in nodeids:
             waiting = self._waiting.get(nodeid)
             self.last = waiting.pop() if waiting else None
@@ -46,7 +46,7 @@ def put_in_order(items: list[pytest.Item], first_collected: list[str]) -> None:
 
 
 def _renamed_and_done(items: list[pytest.Item], first_collected: list[str], begun: list[str]) -> list[pytest.Item]:
-    """Of the tests with a new id, each function runs only as many as it has lost. Or a crash would never end."""
+    """List the tests with a new id that must not run. A function runs only as many as it has lost, so the run ends."""
     now, first = {item.nodeid for item in items}, set(first_collected)
     vanished = Counter(function_of(nodeid) for nodeid in first_collected if nodeid not in now)
     ran = Counter(function_of(nodeid) for nodeid in begun if nodeid not in now)

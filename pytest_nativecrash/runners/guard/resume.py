@@ -1,4 +1,4 @@
-"""In a guard's child after a crash: catches up with the journal, reports the crash, and goes on from there."""
+"""Runs in a guard's child after a crash. It catches up with the journal, reports the crash, and goes on from there."""
 
 from __future__ import annotations
 
@@ -52,8 +52,8 @@ class Resumption:
         self._is_cancelled = recorder.shared.watcher.winds_up
         self._mute = Mute(config)
         self._remaining: Remaining | None = None
-        #: How many of the begun tests have been struck from those.
-        self._struck = 0
+        #: How many of the begun tests have been marked as done there.
+        self._marked = 0
         self._candidate: ServerCandidate | None = None
         self._server: ForkServer | None = None
         self._unmatched: list[Unmatched] = []
@@ -67,12 +67,12 @@ class Resumption:
             override(config, "alone")
             intercept(config, {"pytest_collection": self._collect_nothing, "pytest_runtestloop": self._run_nothing})
         elif self._spec.may_serve:
-            from .fork_server import ServerCandidate  # Linux only
+            from .fork_server import ServerCandidate
 
             self._candidate = ServerCandidate(config, recorder, history)
 
     def is_done(self, item: pytest.Item) -> bool:
-        """A fork server walks through pytest's loop too, so that each worker starts at its own first test."""
+        """Tell whether to pass over a test. A fork server walks the loop too, so a worker starts at its own test."""
         session = item.session
         self._visits[item] += 1
         if self._remaining is None and self._candidate:
@@ -151,8 +151,8 @@ class Resumption:
         """Replay the journal's unseen events and mark those tests as done."""
         history = self._history
         remaining = self._remaining = self._remaining or Remaining(session.items, history.planned, history.begun)
-        begun, self._struck = history.begun[self._struck :], len(history.begun)
-        remaining.strike(begun)
+        begun, self._marked = history.begun[self._marked :], len(history.begun)
+        remaining.mark_done(begun)
         # The reports of a test that has not ended wait for its protocol, which the worker goes through.
         ended, history.results = by_test(history.results)
         replay = Replay(self._config, remaining.by_id)
@@ -170,7 +170,7 @@ class Resumption:
         return remaining
 
     def _take_over(self, session: pytest.Session, item: pytest.Item | None) -> None:
-        """Reports what the last process could not. `item` is where pytest's loop stands, if it runs any test."""
+        """Report what the last process could not. `item` is where pytest's loop stands, if it runs any test."""
         if self._has_taken_over:
             return
         self._has_taken_over = True
@@ -214,7 +214,7 @@ class Resumption:
             Replay(self._config, remaining.by_id).log(events)
 
     def _note_imports(self) -> None:
-        """Diagnosis asks which files a process has imported, and a worker's are its server's."""
+        """Note the server's test files as this worker's, since diagnosis asks which files a process has imported."""
         if self._server and self._config.stash[SETTINGS].diagnose:
             for file in self._history.files:
                 self._recorder.note(Imported(file))
@@ -240,7 +240,7 @@ class Resumption:
                 log_error(self._config, STAND_IN.format("collection-changed"), "\n".join(lines))
 
     def _report_unmatched(self) -> None:
-        """Cases that have all run, or are all still to run, come once each in any order."""
+        """Report the functions whose cases have changed their order, unless all or none of those cases have run."""
         begun = set(self._history.begun)
         split = [group.nodeids for group in self._unmatched if 0 < len(begun & {*group.nodeids}) < len(group.nodeids)]
         if found := [nodeid for group in split for nodeid in group]:
