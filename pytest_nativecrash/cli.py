@@ -7,15 +7,16 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-#: Name -> the module whose `main` takes the remaining arguments, and what it does.
+#: Each command has a module, the function in there that takes the remaining arguments, and a line of help.
 _COMMANDS = {
-    "explain": (".explain.command", "find and explain the crashes in saved logs and reports"),
-    "run": (".runners.script.parent", "run a Python script or module, and report its native crash or hang"),
+    "explain": (".explain.command", "explain", "find and explain the crashes in saved logs and reports"),
+    "known": (".explain.command", "known", "print entries for the list of known crashes"),
+    "run": (".runners.script.parent", "main", "run a Python script or module, and report its native crash or hang"),
 }
 
 
 class _PrintVersion(argparse.Action):
-    """argparse's own action needs the version in advance, and reading it would slow down every `run`."""
+    """Reads the version only when it is asked for. argparse's own action would slow down every `run`."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         from importlib.metadata import PackageNotFoundError, version
@@ -32,8 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="pytest-nativecrash", description="Tools for native crashes.")
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, (_, text) in _COMMANDS.items():
+    for name, (_, _, text) in _COMMANDS.items():
         commands.add_parser(name, help=text)
-    module, _ = _COMMANDS[parser.parse_args(words[:1]).command]
-    status: int = importlib.import_module(module, __package__).main(words[1:])
+    module, function, _ = _COMMANDS[parser.parse_args(words[:1]).command]
+    status: int = getattr(importlib.import_module(module, __package__), function)(words[1:])
     return status

@@ -1,7 +1,4 @@
-"""Bytes to text, a piece at a time.
-
-A log, which may hold crashes as libraries print them or as this plugin reports them.
-"""
+"""Decodes a file a piece at a time, and reads it as a log of libraries' traces and this plugin's printed reports."""
 
 from __future__ import annotations
 
@@ -28,17 +25,17 @@ _PADDING = re.compile(rb"\A(?:\0+[^\0]|[^\0]?)\0+(?=[^\0]{4})")
 # Logs hold bells, backspaces and escapes; the other control characters are rare in text.
 _CONTROL = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 
-# Where Docker's json-file driver, journalctl -o json and log collectors put the line.
+# Docker's json-file driver, journalctl -o json and log collectors put the line into one of these.
 _JSON_FIELDS = ("log", "MESSAGE", "message", "textPayload")
 _JSON_LINE = re.compile(r'^\{".*', re.MULTILINE)
 
 
 class BadInput(Exception):
-    """The text is the reason, in one line."""
+    """A file cannot be read. The exception's text gives the reason, in one line."""
 
 
 def decoded(stream: BinaryIO) -> tuple[str, Iterator[str]]:
-    """The start of the text, and all of it in chunks."""
+    """Return the start of the text, and all of it in chunks."""
     start = stream.read(_CHUNK)
     source: BinaryIO | BufferedIOBase = stream
     if start.startswith(_GZIP):
@@ -81,7 +78,7 @@ def read_log(chunks: Iterable[str], nodeid: str | None = None) -> Iterator[Crash
 
 
 def _whole_lines(chunks: Iterable[str]) -> Iterator[str]:
-    """Many lines at a time, which is much quicker than one by one."""
+    """Yield many lines at a time, which is much quicker than one by one."""
     rest = ""
     for chunk in chunks:
         text = rest + chunk

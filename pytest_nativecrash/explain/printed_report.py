@@ -1,4 +1,7 @@
-"""This plugin's own report, read back from a JUnit body or a terminal log."""
+"""Reads this plugin's printed report back from a terminal log, or from a JUnit file that carries no records.
+
+Earlier releases wrote such files, and a tool that merges JUnit files may drop the records.
+"""
 
 from __future__ import annotations
 
@@ -92,7 +95,7 @@ def _stack(lines: list[str]) -> tuple[tuple[Frame, ...], Frame | None]:
 
 
 def _message(title: str, below: list[str]) -> str:
-    """Its first line ends the headline. It stands below too if it was clipped there, and in release 0.1.0."""
+    """Rebuild the message. Its first line ends the headline, and stands below too if clipped, and in release 0.1.0."""
     lines = [line for line in below if not line.startswith(_NOT_MESSAGE)]
     first = title.partition(": ")[2]
     if title.startswith("Deadlock"):
@@ -165,10 +168,16 @@ def _report(match: re.Match[str], block: Block) -> Piece | None:
 
 @opens("signature", r"count  signature and tests$")
 def _table(match: re.Match[str], block: Block) -> Piece:
-    """A signature may quote a message, which must not count as one more crash."""
+    """Pass over the closing table, since a signature may quote a message that would count as one more crash."""
     while block.take_if(_TABLE_ROW):
         pass
     return Piece(Role.CONTEXT, Evidence(), is_own_report=True)
 
 
-OPENERS = (_report, _table)
+@opens("CRASHED entry", r"\bCRASHED \S.{0,2000}? - |\bentry \d+, (?:signature|culprit|message) ['\"]")
+def _mention(match: re.Match[str], block: Block) -> Piece:
+    """Pass over a crash's announcement and a known list's entry, which may quote a message too."""
+    return Piece(Role.CONTEXT, Evidence(), is_own_report=True)
+
+
+OPENERS = (_report, _table, _mention)

@@ -16,25 +16,32 @@ from ..process.journal import Death
 from ..report import text
 from ..report.headline import headline
 from ..report.lines import SECTION, is_own_death, printable
+from .known import apply_to_report, excuses, xfail_reason
 from .records import secrets_of_run
 
-#: Set where crashes are to be diagnosed before they are reported.
+#: This is set where crashes are to be diagnosed before they are reported.
 DIAGNOSE = pytest.StashKey[Callable[[Crash, Death | None], Crash]]()
 
 
 def attach(config: pytest.Config, report: Any, crashes: Sequence[Crash], death: Death | None = None) -> None:
-    """A death, if there is one, comes first in `crashes`."""
+    """Add crashes to a report, which becomes an xfail if they are known. A death comes first in `crashes`."""
     # This process has loaded the conftests, so it may know secrets that the one which made the records did not.
     secrets = secrets_of_run(invocation_of(config), death.isolation if death else None)
     crashes = [_with_added_advice(config, masked(crash, secrets), secrets) for crash in crashes]
+    crashes = apply_to_report(config, report, crashes)
+    if report.passed and is_own_death(crashes[0]):
+        crashes[0] = replace(crashes[0], known="the test expects it")
     if report.failed and DIAGNOSE in config.stash:
-        crashes = [config.stash[DIAGNOSE](crash, death) for crash in crashes]
+        crashes = [crash if crash.known else config.stash[DIAGNOSE](crash, death) for crash in crashes]
+    skips_file = isinstance(report, pytest.CollectReport) and excuses(config, report, crashes)
     report.native_crashes = [*getattr(report, "native_crashes", ()), *(crash.to_json() for crash in crashes)]
     root = str(config.invocation_params.dir)
     body = text.body(crashes, config.getoption("verbose", 0) >= 2, root)
     first = crashes[0]
-    if isinstance(report, pytest.CollectReport):
-        # A plain string, by which xdist sees that its workers mean the same error.
+    if skips_file:  # pytest has no xfail for a collection.
+        report.outcome, report.longrepr = "skipped", (report.nodeid, 1, xfail_reason(first))
+    elif isinstance(report, pytest.CollectReport):
+        # This is a plain string, by which xdist sees that its workers mean the same error.
         report.longrepr = body if is_own_death(first) else f"{report.longrepr}\n\n{body}"
     elif is_own_death(first) and not report.passed:
         where = first.python_location

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ..integration.adapters.junit import add_records, add_to_skipped, junit_log, write_atomically
+from ..process.debug_log import ignoring
 from ..settings import SETTINGS
 
 if TYPE_CHECKING:
@@ -20,20 +22,67 @@ _ANNOUNCED_OF_A_SIGNATURE = 5
 class Results:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._reports: list[Any] = []
-        #: Crashes that have no report because they are only to be warned of.
+        #: The crashes that have no report, because they are only to be warned of.
         self.warned: list[Crash] = []
-        #: False in a process whose reports are another's to publish.
+        #: This is False in a process whose reports are another's to publish.
         self.publishes = True
         self._gathered: list[tuple[Any, list[Crash]]] = []
+        #: The JUnit log's testcases whose crashes are known, and whose text is still to be filled in.
+        self._skipped_cases: list[tuple[Any, list[Crash]]] = []
         self._commands: list[str] = []
         self._hook_errors: set[str] = set()
         #: The tests whose crash has been announced, by its signature.
         self._announced: dict[str, set[str | None]] = {}
 
+    @property
+    def _is_publisher(self) -> bool:
+        return self.publishes and not hasattr(self._config, "workerinput")
+
+    def pytest_sessionstart(self) -> None:
+        settings = self._config.stash[SETTINGS]
+        if self._is_publisher and settings.json_path and not settings.guard:
+            from ..report import atomic, files
+
+            # No guard saves this run's results as they come, but an earlier run's must not pass for them.
+            if atomic.is_replaceable(settings.json_path):
+                with ignoring(OSError):
+                    files.write(Path(settings.json_path), [], complete=False)
+
+    @pytest.hookimpl(tryfirst=True, specname="pytest_runtest_logreport")
+    def pytest_runtest_logreport_before_junit(self, report: pytest.TestReport) -> None:
+        if "native_crashes" in report.__dict__:
+            self._keep(report)
+
+    @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if "native_crashes" in report.__dict__:
-            self._reports.append(report)
+            self._announce_death(report)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if hasattr(report, "native_crashes"):
+            self._keep(report)
+            self._announce_death(report)
+
+    def _keep(self, report: Any) -> None:
+        from ..model import Crash
+
+        crashes = [*map(Crash.from_json, report.native_crashes)]
+        self._gathered.append((report, crashes))
+        if report.skipped and (log := junit_log(self._config)):
+            # The log forgets which testcase is whose once it has had the teardown's report.
+            self._skipped_cases.append((log.node_reporter(report), crashes))
+
+    def _announce_death(self, report: Any) -> None:
+        from ..model import Crash
+        from ..report.lines import is_own_death
+
+        if (
+            self._is_publisher
+            and not report.passed
+            and is_own_death(crash := Crash.from_json(report.native_crashes[0]))
+        ):
+            self.announce(crash)
 
     def announce(self, crash: Crash) -> None:
         """Print a crash's headline at once, because a job that is killed never gets to its summary."""
@@ -44,24 +93,20 @@ class Results:
             tests.add(crash.nodeid)
             announce(self._config, crash)
 
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if hasattr(report, "native_crashes"):
-            self._reports.append(report)
-
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        config = self._config
-        if not self.publishes or hasattr(config, "workerinput"):
-            return
-        if not (self._reports or self.warned or config.stash[SETTINGS].json_path):
+        config, settings = self._config, self._config.stash[SETTINGS]
+        if self._is_publisher and settings.guard and junit_log(config):
+            write_atomically(config)
+        if not (self._is_publisher and (self._gathered or self.warned or settings.json_path)):
             return
         from ..integration.reporting import write_line
-        from ..model import Crash
 
-        self._gathered = [(report, [*map(Crash.from_json, report.native_crashes)]) for report in self._reports]
-        crashes = [crash for _, of_report in self._gathered for crash in of_report] + self.warned
+        crashes = self._crashes()
         failing = [crash for report, of_report in self._gathered if report.failed for crash in of_report]
         self._commands, problems = publish_each(config, crashes, failing)
+        with ignoring(Exception):  # The outcomes are in the log already, and no more than an addition is at stake.
+            self._add_to_junit(crashes)
         for problem in problems:
             write_line(config, problem)
         if problems and session.exitstatus == pytest.ExitCode.OK:
@@ -72,17 +117,32 @@ class Results:
             except Exception as error:  # The other reports are still to be written.
                 self._hook_errors.add(f"A pytest_nativecrash_crash hook failed: {error!r}")
 
+    def _crashes(self) -> list[Crash]:
+        return [crash for _, of_report in self._gathered for crash in of_report] + self.warned
+
+    def _add_to_junit(self, crashes: Sequence[Crash]) -> None:
+        if crashes and (log := junit_log(self._config)):
+            from ..report import text
+
+            for case, of_case in self._skipped_cases:
+                add_to_skipped(case.to_xml(), text.body(of_case, False, str(self._config.invocation_params.dir)))
+            add_records(log, crashes)
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
-        if not (self._gathered or self.warned):
+        has_list = self._config.stash[SETTINGS].known_path
+        if not (self._is_publisher and (self._gathered or self.warned or has_list)):
             return (yield)
-        from .terminal import shown_once, write_summary
+        from .terminal import shown_once, write_possibly_fixed, write_summary
 
         with shown_once(self._config, self._gathered):
             result = yield
         for line in self._commands:
             terminalreporter.write_line(line)
         write_summary(terminalreporter, self._gathered, self.warned)
+        if has_list:
+            with ignoring(pytest.UsageError):  # A test may have removed the list.
+                write_possibly_fixed(terminalreporter, self._crashes())
         for error in sorted(self._hook_errors):
             terminalreporter.write_line(error, yellow=True)
         return result
@@ -93,15 +153,18 @@ def publish_each(
 ) -> tuple[list[str], list[str]]:
     """Write the JSON report and tell GitHub, each even if the other fails.
 
-    With `add`, the crashes join a report that has been written. Returns the lines to print, and what went wrong.
+    With `add`, the crashes join a report that has been written. Return the lines to print, and what went wrong.
     """
     from ..process.stdlib import os
     from ..report import files as document
     from ..report import github
+    from ..report.atomic import is_replaceable
 
     lines, problems = [], []
     if name := config.stash[SETTINGS].json_path:
         try:
+            if add and not is_replaceable(name):
+                raise OSError(f"{name} is no plain file, and has been written already")
             written = document.loads(Path(name).read_text("utf-8")) if add else []
             document.write(Path(name), [*written, *crashes])
         except Exception as error:

@@ -1,4 +1,4 @@
-"""Reports for what no test's protocol can carry: a crash outside any test, or tests that did not run."""
+"""Makes reports for what no test's protocol can carry: a crash outside any test, or tests that did not run."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ..process.journal import Death
 from ..report.headline import headline
 from ..settings import SETTINGS
 from .failure import attach
+from .known import with_known
 from .results import results_of
 
 #: The node id of an error that belongs to no test.
@@ -25,7 +26,7 @@ def ended_early(reason: str, tests_left: int) -> str:
 
 
 def stand_in_reports(config: pytest.Config, death: Death, of_test: bool = True) -> list[pytest.TestReport]:
-    """The reports of a death that no process can put through pytest's protocol."""
+    """Make the reports of a death that no process can put through pytest's protocol."""
     crash = death.crash
     in_test = of_test and death.in_test and crash.nodeid
     nodeid = crash.nodeid if in_test and crash.nodeid else STAND_IN.format(name_of_moment(crash))
@@ -43,11 +44,16 @@ def collection_report(config: pytest.Config, death: Death) -> pytest.CollectRepo
 
 
 def report_stray_death(config: pytest.Config, death: Death) -> None:
-    """Reports a death outside any test, as an error or, if it is at shutdown and the user wishes, a warning."""
+    """Report a death outside any test, as an error or, if it is at shutdown and the user wishes, a warning."""
     if death.crash.phase == "exit" and not config.stash[SETTINGS].exit_crash_fails:
-        results_of(config).warned.append(death.crash)
+        results_of(config).warned.append(with_known(config, death.crash))
     else:
         log_reports(config, stand_in_reports(config, death, of_test=False))
+
+
+def stand_in_id(crash: Crash) -> str:
+    """Return the node id of a crash's test or file, or else one that names its moment."""
+    return crash.nodeid if crash.nodeid and crash.phase != "exit" else STAND_IN.format(name_of_moment(crash))
 
 
 def name_of_moment(crash: Crash) -> str:
@@ -60,7 +66,7 @@ def _error_report(nodeid: str, when: Any, message: str) -> pytest.TestReport:
 
 
 def _closed(report: pytest.TestReport) -> list[pytest.TestReport]:
-    """Without a teardown report, the JUnit testcase stays open."""
+    """Add a teardown report, without which the JUnit testcase would stay open."""
     if report.when == "teardown":
         return [report]
     return [report, pytest.TestReport(report.nodeid, report.location, {}, "passed", None, "teardown")]

@@ -1,4 +1,4 @@
-"""Crashes in pytest's terminal: in colour, as long as --tb asks for, and each stack once."""
+"""Prints crashes in pytest's terminal: in colour, at the length that --tb asks for, and each stack once."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from ..model import Crash
 from ..report import summary, text
 from ..report.headline import headline
 from ..report.lines import SECTION, Line, is_own_death, printable
+from ..settings import SETTINGS
+from .known import known_entries, possibly_fixed
 
 Gathered = Sequence[tuple[Any, list[Crash]]]
 #: The first test that was printed with each signature and path to the fault.
@@ -27,6 +29,8 @@ _MARKUP = {
     "faint": {"light": True},
 }
 _FRAMES_WHEN_SHORT = 8
+_INTERRUPTED = pytest.ExitCode.INTERRUPTED
+_SELECTING_OPTIONS = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
 
 
 class _Failure:
@@ -43,7 +47,7 @@ class _Failure:
 
     def toterminal(self, writer: Any) -> None:
         if not is_own_death(self._crashes[0]):
-            # Without the section that holds the crashes as plain text.
+            # The section that holds the crashes as plain text is left out, since they follow in colour.
             sections = self._original.sections
             self._original.sections = [section for section in sections if section[0] != SECTION]
             self._original.toterminal(writer)
@@ -60,7 +64,7 @@ class _Failure:
         option, root = self._config.option, str(self._config.invocation_params.dir)
         if option.showcapture == "no":
             crash = replace(crash, output=None)
-        stack = crash.signature, summary.path_to_fault(crash)
+        stack = summary.stack_key(crash)
         if stack in self._shown and crash.frames:
             return text.repeated(crash, self._shown[stack], root)
         self._shown[stack] = self._name
@@ -70,6 +74,7 @@ class _Failure:
 
 @contextlib.contextmanager
 def shown_once(config: pytest.Config, gathered: Gathered) -> Iterator[None]:
+    """Make the terminal print each distinct stack once within the block."""
     shown: _Shown = {}
     swapped = [
         (report, report.longrepr, crashes)
@@ -96,6 +101,7 @@ def announce(config: pytest.Config, crash: Crash) -> None:
 
 
 def write_summary(reporter: Any, gathered: Gathered, warned: Sequence[Crash]) -> None:
+    """Print the crashes that failed no test, and then the closing table."""
     config = reporter.config
     # pytest prints nothing of a test that passed, so what died on the way is printed here.
     unseen = [crash for report, crashes in gathered if report.passed for crash in crashes if not is_own_death(crash)]
@@ -106,12 +112,41 @@ def write_summary(reporter: Any, gathered: Gathered, warned: Sequence[Crash]) ->
             reporter.write_sep("_", crash.nodeid or "shutdown", yellow=True)
             for line in text.render(crash, config.get_verbosity() >= 2, str(config.invocation_params.dir)):
                 reporter.write_line(line.text, **_MARKUP.get(line.style, {}))
-    listed = [crash for report, crashes in gathered if not (report.passed or report.skipped) for crash in crashes]
-    # A death test names the crash that it expects. An xfail mark may be meant for something else.
-    excused = [crash for report, crashes in gathered if report.skipped for crash in crashes]
-    if (listed or unseen or excused) and not reporter.no_summary:
-        reporter.write_sep("=", "native crashes", red=bool(listed), yellow=not listed)
-        for row in summary.table(listed + unseen + excused):
+    # A death test has named the crash that it expects, so the table leaves that out.
+    rows = [crash for report, crashes in gathered if not report.passed for crash in crashes] + unseen
+    if rows and not reporter.no_summary:
+        has_failed = any(report.failed for report, _ in gathered)
+        reporter.write_sep("=", "native crashes", red=has_failed, yellow=not has_failed)
+        in_short_summary = {report.nodeid for report, _ in gathered if reporter.hasopt(_report_character(report))}
+        for row in summary.table(rows, in_short_summary):
             reporter.write_line(row)
-        if excused:
-            reporter.write_line(f"An xfail mark covers {len(excused)} of these; --runxfail shows their reports.")
+        if any(report.skipped for report, _ in gathered):
+            reporter.write_line("Known crashes fail no test; --runxfail shows their reports.")
+
+
+def _report_character(report: Any) -> str:
+    """Return the letter of `-r` that puts this report's test into pytest's short summary."""
+    if report.failed:
+        return "f" if report.when == "call" else "E"
+    return "x" if report.skipped and hasattr(report, "wasxfail") else "none"
+
+
+def write_possibly_fixed(reporter: Any, crashes: Sequence[Crash]) -> None:
+    """Name the entries of the known list whose tests have run without their crash."""
+    config = reporter.config
+    session = config.pluginmanager.get_plugin("session")
+    if reporter.no_summary or session.shouldfail or session.shouldstop or session.exitstatus == _INTERRUPTED:
+        return
+    passed: dict[str, bool] = {}
+    for category in ("passed", "xpassed", "failed", "error", "skipped", "xfailed", "deselected"):
+        passed.update((each.nodeid, category.endswith("passed")) for each in reporter.stats.get(category, ()))
+    # xdist's controller hears of no deselected test, so the options are asked too.
+    is_selection = "deselected" in reporter.stats or any(config.getoption(name, None) for name in _SELECTING_OPTIONS)
+    is_whole_suite = not is_selection and config.args_source is not config.ArgsSource.ARGS
+    if entries := possibly_fixed(known_entries(config), crashes, passed, is_whole_suite):
+        reporter.write_sep("=", "known crashes that are possibly fixed", green=True)
+        reporter.write_line(
+            printable(f"Their tests passed without these crashes of {config.stash[SETTINGS].known_path}:")
+        )
+        for entry in entries:
+            reporter.write_line(printable(f"  {entry}"))

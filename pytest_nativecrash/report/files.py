@@ -1,58 +1,58 @@
-"""The JSON report.
-
-Adds an error to a JUnit XML file that pytest has written already.
-"""
+"""Writes and reads the JSON report."""
 
 from __future__ import annotations
 
 import json
-import os
-import xml.etree.ElementTree as ET
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..model import Crash
+from .atomic import replace_text
 
 VERSION = 1
 
 
-def dumps(crashes: Iterable[Crash]) -> str:
-    # One crash a line: readable in a diff, and much faster than an indented dump.
-    lines = ",".join("\n" + json.dumps(crash.to_json()) for crash in crashes)
-    return f'{{"version": {VERSION}, "crashes": [{lines}\n]}}\n'
+class Report(NamedTuple):
+    crashes: list[Crash]
+    #: False if the report was saved while its run was going on.
+    complete: bool
+
+
+def dumps(crashes: Iterable[Crash], complete: bool = True) -> str:
+    return document([json.dumps(crash.to_json()) for crash in crashes], complete)
+
+
+def document(records: Iterable[str], complete: bool, running: Sequence[str] = ()) -> str:
+    """Join records that are JSON already. One crash a line is readable in a diff, and faster than indenting."""
+    head = json.dumps({"version": VERSION, "complete": complete, "running": running}).removesuffix("}")
+    return head + ', "crashes": [' + ",".join("\n" + record for record in records) + "\n]}\n"
 
 
 def loads(text: str) -> list[Crash]:
-    """Raises ValueError, with a reason of one line, for anything but a report that this release reads."""
+    return parse(text).crashes
+
+
+def parse(text: str) -> Report:
+    """Read a report, or raise ValueError with a reason of one line."""
     try:
-        document = json.loads(text)
+        data = json.loads(text)
     except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"not valid JSON: {error}") from None
-    if not isinstance(document, dict) or not isinstance(document.get("crashes"), list):
+    if not isinstance(data, dict) or not isinstance(data.get("crashes"), list):
         raise ValueError('not a crash report: it has no list of "crashes"')
-    if type(document.get("version")) is not int:
-        raise ValueError(f'not a crash report: its "version" is {document.get("version")!r}, and no whole number')
-    if document["version"] != VERSION:
+    if type(data.get("version")) is not int:
+        raise ValueError(f'not a crash report: its "version" is {data.get("version")!r}, and no whole number')
+    if data["version"] != VERSION:
         raise ValueError(
-            f"the report has version {document.get('version')!r}, and this release reads version {VERSION}; "
+            f"the report has version {data['version']!r}, and this release reads version {VERSION}; "
             "upgrade pytest-nativecrash"
         )
     try:
-        return [Crash.from_json(crash) for crash in document["crashes"]]
+        return Report([Crash.from_json(crash) for crash in data["crashes"]], data.get("complete") is not False)
     except (TypeError, AttributeError) as error:
         raise ValueError(f"a crash in the report is malformed: {error}") from None
 
 
-def write(path: Path, crashes: Iterable[Crash]) -> None:
-    os.makedirs(path.parent, exist_ok=True)
-    path.write_text(dumps(crashes), encoding="utf-8")
-
-
-def add_error(path: str, classname: str, name: str, message: str, body: str) -> None:
-    tree = ET.parse(path)
-    suite = next(tree.iter("testsuite"))
-    case = ET.SubElement(suite, "testcase", classname=classname, name=name, time="0.000")
-    ET.SubElement(case, "error", message=message).text = body
-    for count in ("tests", "errors"):
-        suite.set(count, str(int(suite.get(count, "0")) + 1))
-    tree.write(path, encoding="utf-8", xml_declaration=True)
+def write(path: Path, crashes: Iterable[Crash], complete: bool = True) -> None:
+    replace_text(str(path), dumps(crashes, complete))

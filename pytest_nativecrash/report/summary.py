@@ -1,9 +1,9 @@
-"""Many crashes, grouped by signature."""
+"""Groups many crashes by signature, and lays them out as a table."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ..analysis.blame import native_call
 from ..analysis.frames import base_name, frame_label
@@ -16,7 +16,7 @@ _LINES_SHOWN = 20
 
 
 def group(crashes: Iterable[Crash]) -> dict[str, list[Crash]]:
-    """Signature -> its crashes, the most frequent first."""
+    """Map each signature to its crashes, the most frequent first."""
     groups: dict[str, list[Crash]] = {}
     for crash in crashes:
         groups.setdefault(crash.signature, []).append(crash)
@@ -36,12 +36,17 @@ def path_to_fault(crash: Crash) -> tuple[str, ...]:
     return (_line_label(crash.python_location),) if crash.python_location else ()
 
 
-def tests_of(crashes: list[Crash]) -> list[str]:
+def stack_key(crash: Crash) -> tuple[str, tuple[str, ...]]:
+    """Return a value that is equal for crashes whose stack need be shown only once."""
+    return crash.signature, path_to_fault(crash)
+
+
+def tests_of(crashes: list[Crash], named_elsewhere: Collection[str] = ()) -> list[str]:
     """Return the first few tests of a group, each with its line if the lines differ, and a count of the rest."""
     paths = [path_to_fault(crash) for crash in crashes]
     by_line: dict[str, dict[str, None]] = {}
     for crash, line in zip(crashes, _telling_lines(paths), strict=True):
-        if name := name_of(crash):
+        if (name := name_of(crash)) and (line or name not in named_elsewhere):
             by_line.setdefault(line, {})[f"{name}   at {line}" if line else name] = None
     # Each line gets its first test before any line gets a second.
     names = [name for row in itertools.zip_longest(*by_line.values()) for name in row if name]
@@ -64,14 +69,19 @@ def _line_label(frame: Frame) -> str:
     return f"{base_name(frame.file)}:{frame.line}" if frame.file and frame.line else frame_label(frame)
 
 
-def table(crashes: Iterable[Crash]) -> Iterator[str]:
+def table(crashes: Sequence[Crash], named_elsewhere: Collection[str] = ()) -> Iterator[str]:
+    """Yield a row for each signature, the new ones first, with those of its tests that are not named elsewhere."""
     yield "count  signature and tests"
-    for signature, members in group(crashes).items():
-        yield printable(f"{len(members):>5}  {clip(signature, 400)}")
-        for name in tests_of(members):
-            yield printable(f"         {name}")
+    for is_known in (False, True):
+        for signature, members in group(crash for crash in crashes if bool(crash.known) == is_known).items():
+            reasons = "; ".join(dict.fromkeys(" ".join(crash.known.split()) for crash in members if crash.known))
+            mark = f"   (known: {clip(reasons, 200)})" if is_known else ""
+            yield printable(f"{len(members):>5}  {clip(signature, 400)}{mark}")
+            for name in tests_of(members, named_elsewhere):
+                yield printable(f"         {name}")
 
 
 def name_of(crash: Crash) -> str:
+    """Name a crash's test, or else its phase."""
     name = crash.nodeid or (f"({crash.phase})" if crash.phase else "")
     return f"{name} (subprocess)" if crash.process == "subprocess" else name

@@ -3,85 +3,113 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
+from typing import Any
 
 import pytest
 
 from ...diagnose.session import Diagnostician
-from ...integration.adapters.junit import write_junit
 from ...integration.options import early_invocation
-from ...integration.serialize import field_of, unpack_report
 from ...model import Crash
 from ...outcome.history import History
+from ...outcome.junit import JunitWriter, crashes_in, extended
+from ...outcome.known import with_known
 from ...outcome.results import publish_each
-from ...outcome.stand_ins import NOT_RUN, STAND_IN, ended_early, name_of_moment
+from ...outcome.stand_ins import NOT_RUN, ended_early, name_of_moment, stand_in_id
 from ...process.cancel import Cancellation
 from ...process.debug_log import ignoring
 from ...process.journal import Death, Logged, read_events
 from ...process.shared_state import SharedState
-from ...report import files as junit
-from ...report import text
-from ...report.headline import headline
+from ...report import summary, text
+from ...report.atomic import is_replaceable, replace_text
 from ...report.lines import printable
+from ...report.packing import Packer
 from ...settings import SETTINGS, junit_path
 
 
 def report_what_is_left(
     config: pytest.Config, shared: SharedState, death: Death | None, reason: str | None, cancellation: Cancellation
 ) -> int:
-    """`reason` says why the run ends, if `death` is not all of it. Returns the exit status of the run."""
+    """Print and save what is left, and return the run's exit status. `reason` says why it ends, if not by `death`."""
     settings, reported = config.stash[SETTINGS], shared.progress.has_reported
     history = History([] if reported else read_events(shared)[0])
-    fails = settings.exit_crash_fails or not reported or bool(reason)
-    if death and settings.diagnose and fails and not cancellation.signal:
+    death = death and _with_known(config, death)
+    # Only a crash that comes after the whole run has been reported can leave it green.
+    is_after_run = reported and not reason
+    is_excused = is_after_run and _is_known(death) and not getattr(config.known_args_namespace, "runxfail", False)
+    fails = not is_after_run or (settings.exit_crash_fails and not is_excused)
+    if death and settings.diagnose and fails and not death.crash.known and not cancellation.signal:
         invocation = death.invocation or early_invocation(config)
         diagnostician = Diagnostician(config, invocation, shared.folder, _write_line, cancellation)
         death = death._replace(crash=diagnostician.diagnose(death))
     earlier = filter(None, [*history.collection_deaths.values(), history.pending, *history.other_deaths])
     # A child that was started only to report a crash may die of the same one.
-    deaths = [other for other in earlier if not (death and other.crash.signature == death.crash.signature)]
+    deaths = [
+        _with_known(config, one) for one in earlier if not (death and one.crash.signature == death.crash.signature)
+    ]
     deaths += [death] if death else []
-
-    root = str(config.invocation_params.dir)
     for each in deaths:
-        title = f" {'ERROR' if fails else 'WARNING'}: native crash at {name_of_moment(each.crash)} "
-        _write_line("\n" + title.center(80, "=") + "\n" + text.body(each.crashes, False, root))
+        _print(config, each, "ERROR" if fails else "KNOWN" if is_excused else "WARNING")
+
     reports = [event.report for event in history.results if isinstance(event, Logged)]
-    logged = [Crash.from_json(data) for report in reports for data in field_of(report, "native_crashes")]
+    logged = [crash for report in reports for crash in crashes_in(report)]
     # The child that was started to report a crash at the session's end has died of it again, once it had.
     unlogged = [each for each in deaths if _identity(each.crash) not in map(_identity, logged)]
-    errors = [(_nodeid(each), headline(each.crash), text.body(each.crashes, False, root)) for each in unlogged]
     left = history.tests_left - bool(death and death.in_test and death.crash.nodeid not in history.begun)
-    if reason or left > 0:
-        problem = printable(ended_early(reason or "a crash outside any test", left))
-        _write_line(f"\npytest-nativecrash: {problem}")
-        errors.append((NOT_RUN, problem, problem))
+    early_end = printable(ended_early(reason or "a crash outside any test", left)) if reason or left > 0 else None
+    if early_end:
+        _write_line(f"\npytest-nativecrash: {early_end}")
 
     crashes = [*logged, *(crash for each in unlogged for crash in each.crashes)]
     lines, problems = publish_each(config, crashes, crashes if fails else [], add=reported)
-    if fails and (xml := junit_path(config)):
+    if (fails or is_excused) and (path := junit_path(config)):
         try:
-            if not reported:
-                write_junit(config, xml, (unpack_report(config, report) for report in reports))
-            for nodeid, message, body in errors:
-                classname, _, name = nodeid.partition("::")
-                junit.add_error(xml, classname, name, message, body)
+            writer = JunitWriter(config)
+            cases = [writer.death(stand_in_id(each.crash), each.crashes, is_excused) for each in unlogged]
+            cases += [writer.problem(NOT_RUN, early_end)] if early_end else []
+            _write_junit(path, writer, None if reported else reports, cases, crashes)
         except Exception as error:
             problems.append(f"pytest-nativecrash: could not write the JUnit report: {error}")
     for line in (*lines, *problems):
         _write_line(line)
-    fails = fails or bool(problems)
     if cancellation.signal:
         return pytest.ExitCode.INTERRUPTED
-    return int(shared.progress.exit_status or (pytest.ExitCode.TESTS_FAILED if fails else 0))
+    return int(shared.progress.exit_status or (pytest.ExitCode.TESTS_FAILED if fails or problems else 0))
+
+
+def _with_known(config: pytest.Config, death: Death) -> Death:
+    crash, *others = (with_known(config, crash) for crash in death.crashes)
+    return death._replace(crash=crash, subprocess_crashes=tuple(others))
+
+
+def _is_known(death: Death | None) -> bool:
+    return death is not None and all(crash.known for crash in death.crashes)
+
+
+def _print(config: pytest.Config, death: Death, label: str) -> None:
+    title = f" {label}: native crash at {name_of_moment(death.crash)} "
+    if label == "KNOWN":
+        body = "\n".join(summary.table(death.crashes))
+    else:
+        body = text.body(death.crashes, False, str(config.invocation_params.dir))
+    _write_line("\n" + title.center(80, "=") + "\n" + body)
+
+
+def _write_junit(
+    path: str, writer: JunitWriter, reports: Sequence[Any] | None, cases: list[str], crashes: Sequence[Crash]
+) -> None:
+    """Write the whole file from the journal's reports, or without those add to the one that pytest has written."""
+    properties = Packer().properties(crashes)
+    if reports is not None:
+        replace_text(path, writer.document([writer.cases(reports), *cases], properties))
+    elif is_replaceable(path):
+        replace_text(path, extended(path, cases, properties))
+    else:
+        raise OSError(f"{path} is no plain file, and has been written already")
 
 
 def _identity(crash: Crash) -> tuple[str | None, ...]:
     return crash.nodeid, crash.phase, crash.signature
-
-
-def _nodeid(death: Death) -> str:
-    nodeid = death.crash.nodeid
-    return printable(nodeid) if nodeid and death.in_test else STAND_IN.format(name_of_moment(death.crash))
 
 
 def _write_line(line: str) -> None:

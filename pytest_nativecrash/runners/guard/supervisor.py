@@ -1,4 +1,4 @@
-"""The guard: a parent that runs no test, and starts a new child after each one that dies."""
+"""The guard is a parent that runs no test, and starts a new child after each one that dies."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from ...process.spec import ChildSpec
 from ...process.status import Progress, Stage
 from ...process.stdlib import open, os, signal, time
 from ...settings import SETTINGS
+from .interim import InterimReports
 
 
 class Done(NamedTuple):
@@ -64,6 +65,10 @@ def next_step(
 
 def guard(config: pytest.Config, args: list[str]) -> ChildSpec | None:
     """Guard the run. This returns in each forked child, with its spec; the parent of forked children never returns."""
+    if config.stash[SETTINGS].known_path:
+        from ...outcome.known import known_entries
+
+        known_entries(config)  # A wrong list is refused before any test, and before any report is replaced.
     forks = _should_fork(config)
     supervisor = Supervisor(config, forks)
     logged: list[str] = []
@@ -110,6 +115,8 @@ class Supervisor:
         self._shared = self._launcher.shared
         self._invocation = early_invocation(config)
         self._started = time.time()
+        self._interim = InterimReports(config, self._shared)
+        self._launcher.save_reports = self._interim.save
         self._journal_start = 0
         #: A child that has stayed as a fork server, and its question whether to fork another worker.
         self._server: tuple[Process, Question] | None = None
@@ -121,10 +128,12 @@ class Supervisor:
         spec: ChildSpec | None = self._launcher.spec("guard", owns_process=owns_process, run_folder=self._shared.folder)
         with self._cancellation.listening():
             while spec:
+                self._interim.save([])  # The first call replaces an earlier run's reports.
                 process = self._start(spec)
                 if process is None:
                     return spec
                 spec = self._wait_for_exit(process, spec)
+        self._interim.withdraw(self.exit_status)
         self._end_server()
         self._launcher.close()
         return None
