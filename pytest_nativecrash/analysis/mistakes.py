@@ -56,6 +56,9 @@ def miscounts_references(kind: str, evidence: Evidence) -> bool:
     if kind in ("check-failed", "abort"):
         in_extension = not inside and any(role_of(frame) is Role.EXTENSION for frame in evidence.frames)
         return not in_extension and bool(_SAYS_REFERENCE_COUNT.search(evidence.message or ""))
+    # faulthandler's dump has no native frames, but says when the collector was at work.
+    if kind in _DAMAGE and evidence.collecting and not evidence.has_native_frames:
+        return True
     if kind not in _DAMAGE or not inside or is_standard_module(inside[0]):
         return False
     # A stripped interpreter's collector has no names. It may also run a finaliser, which is Python code.

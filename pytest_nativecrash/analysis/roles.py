@@ -30,6 +30,7 @@ RUNTIME_LIBRARIES = _any_of(
     r"ld-(?:linux|musl|\d)|linux-(?:vdso|gate)|\[(?:vdso|stack|heap)",
     r"libsystem_\w+\.dylib|libdyld\.dylib|dyld$|libobjc\.|(?i:ucrtbase|ntdll|kernel32|kernelbase|vcruntime\d+)\.",
     r"(?i:msvc(?:rt|[pr]\d+))\.|libuc[sm][.-]",
+    r"(?:CoreFoundation|Foundation|AppKit|UIKitCore|HIToolbox)$|libdispatch\.",
 )
 RUNTIME_FILES = _any_of(
     r"/include/c\+\+/|/libstdc\+\+-v3/|/libsupc\+\+/|/libgcc/|/libcxx(?:abi)?/|/include/(?:[\w-]+/)?bits/",
@@ -50,6 +51,7 @@ LIBC_FUNCTIONS = _any_of(
     r"__(?:mem|str|stp|wmem)\w+|_IO_|tcache_|malloc_|unlink_chunk|munmap_chunk|sysmalloc|__run_exit_handlers",
     r"(?:raise|gsignal|abort|exit|_exit|kill|c?free|[mc]alloc|realloc|clone3?|start_thread)$",
     r"(?:mem(?:cpy|move|set|cmp)|str(?:len|n?cpy|n?cmp|n?cat)|__kill|__abort|abort_message)$",
+    r"(?:BaseThreadInitThunk|RtlUserThreadStart|RaiseException|_CxxThrowException)$",
 )
 FATAL_LOGGING = _any_of(
     r"dmlc::(?:LogMessageFatal|StackTrace|LogCheckError)|mxnet::\w*(?:Logger|segfault_logger)",
@@ -74,6 +76,9 @@ INTERPRETER_FUNCTIONS = _any_of(
     r"_Py[A-Z_]|Py_|Py(?:Object|Eval|Run|Number|Dict|List|Tuple|Unicode|Type|Mem|Err|Import|Method|CFunction)_",
     r"_TAIL_CALL_",
 )
+# A sanitizer on macOS prints a file's name without its folder, so an inline function of Python.h is known by both names.
+PYTHON_HEADERS = _any_of(r"^(?:\w*object|refcount|abstract|pyatomic\w*|pystate|pycore_\w+)\.h$")
+HEADER_FUNCTIONS = _any_of(r"_?Py[A-Za-z]*_")
 #: An interpreter that is built with tail calls has a function for each instruction, in place of one loop.
 TAIL_CALL = "_TAIL_CALL_"
 EVAL_FUNCTIONS = _any_of(r"_PyEval_EvalFrameDefault$|PyEval_EvalFrameEx$", TAIL_CALL)
@@ -149,6 +154,8 @@ def _native_role(function: str, file: str, library: str) -> Role:
     ):
         return Role.RUNTIME
     interpreter: object
+    if PYTHON_HEADERS.search(file) and HEADER_FUNCTIONS.match(name):
+        return Role.INTERPRETER
     if library:
         # Python's header functions are inlined into extensions.
         interpreter = INTERPRETER_LIBRARIES.search(library) or "/include/python" in file
