@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import pytest
@@ -64,6 +65,22 @@ def copy_log_records(config: pytest.Config, copy: Callable[[str], None]) -> None
             return text
 
         handler.format = format_and_copy
+    _copy_qt_messages(copy)
+
+
+def _copy_qt_messages(copy: Callable[[str], None]) -> None:
+    """Copy the messages that pytest-qt keeps from standard error, since Qt aborts straight after a fatal one."""
+    capture: Any = getattr(sys.modules.get("pytestqt.logging"), "_QtMessageCapture", None)
+    if append := getattr(capture, "_append_new_record", None):
+        append = getattr(append, "__wrapped__", append)  # A forked child must not copy to its parent's log too.
+
+        @wraps(append)
+        def append_and_copy(self: Any, *arguments: Any, **keywords: Any) -> None:
+            append(self, *arguments, **keywords)
+            with ignoring(AttributeError, LookupError):
+                copy(f"{self._records[-1].type_name}: {self._records[-1].message}")
+
+        capture._append_new_record = append_and_copy
 
 
 def append_to_log_file(config: pytest.Config, path: str) -> None:
