@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     import mmap
-    from collections.abc import Collection, Mapping, Sequence
+    from collections.abc import Callable, Collection, Mapping, Sequence
     from contextlib import AbstractContextManager
 
     from .evidence import Evidence
@@ -205,6 +205,12 @@ class Backend(Protocol):
     def decode_exit(self, evidence: Evidence, returncode: int, shared: SharedState) -> Evidence:
         """Add what a process's exit status tells to what its watcher has seen."""
 
+    def with_late_stacks(self, crash: Crash, on_wait: Callable[[str], object]) -> Evidence | None:
+        """Give a crash's evidence anew if the system has since written its own report of it, and otherwise None.
+
+        This may wait for that report, and then calls `on_wait` with a message for the user.
+        """
+
     def end_tree(self, pid: int, folder: str) -> None:
         """Kill the processes that a dead one has started. `folder` holds its output files."""
 
@@ -243,9 +249,9 @@ class Backend(Protocol):
 def _name_of_system() -> str:
     if sys.platform == "win32":
         return "windows"
-    # The variable lets Linux test the path of the systems that have no backend of their own.
-    if os.environ.get("PYTEST_NATIVECRASH_PORTABLE"):
-        return "portable"
+    # The variable lets Linux test the backend for macOS, or the one for systems that have none of their own.
+    if chosen := os.environ.get("PYTEST_NATIVECRASH_PORTABLE"):
+        return "macos" if chosen == "macos" else "portable"
     if sys.platform == "darwin":
         return "macos"
     is_linux = sys.platform == "linux" and os.uname().machine in ("x86_64", "aarch64") and sys.maxsize > 2**32
