@@ -13,7 +13,11 @@ from .reports import read_junit, read_report
 
 __all__ = ["BadInput", "read_saved"]
 
-_REPORT = re.compile(r'\s*\{(?:\s*"version"\s*:|[^\n]*"crashes"\s*:\s*\[|\s*"crashes"\s*:)')
+# A tool may have indented the report and sorted its keys.
+_REPORT = re.compile(
+    r'\s*\{(?:\s*(?:"complete"\s*:\s*\w+,\s*)?"(?:version|crashes)"\s*:|[^\n]*"crashes"\s*:\s*\[)'
+    r'|\s*\{\s*(?:"complete"\s*:\s*\w+,\s*)?"running"\s*:\s*\['
+)
 # Read as a log, this would give the messages without their stacks.
 _WRAPPED_REPORT = re.compile(r'\s*(?:(?:```|//|/\*|#).*\n\s*){1,5}\{\s*"version"\s*: *\d+,\s*"c(?:rashes|omplete)"')
 # A bug report in Markdown may start with a comment too.

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..integration.adapters.junit import add_records, add_to_skipped, junit_log, write_atomically
 from ..process.debug_log import ignoring
 from ..settings import SETTINGS
 
@@ -26,6 +25,8 @@ class Results:
         self.warned: list[Crash] = []
         #: This is False in a process whose reports are another's to publish.
         self.publishes = True
+        #: The files whose collection an earlier child of this run has reported already.
+        self.collected_before: set[str] = set()
         self._gathered: list[tuple[Any, list[Crash]]] = []
         #: The JUnit log's testcases whose crashes are known, and whose text is still to be filled in.
         self._skipped_cases: list[tuple[Any, list[Crash]]] = []
@@ -62,9 +63,11 @@ class Results:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if hasattr(report, "native_crashes"):
             self._keep(report)
-            self._announce_death(report)
+            if report.nodeid not in self.collected_before:
+                self._announce_death(report)
 
     def _keep(self, report: Any) -> None:
+        from ..integration.adapters.junit import junit_log
         from ..model import Crash
 
         crashes = [*map(Crash.from_json, report.native_crashes)]
@@ -96,7 +99,9 @@ class Results:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         config, settings = self._config, self._config.stash[SETTINGS]
-        if self._is_publisher and settings.guard and junit_log(config):
+        if self._is_publisher and settings.guard:
+            from ..integration.adapters.junit import write_atomically
+
             write_atomically(config)
         if not (self._is_publisher and (self._gathered or self.warned or settings.json_path)):
             return
@@ -121,6 +126,8 @@ class Results:
         return [crash for _, of_report in self._gathered for crash in of_report] + self.warned
 
     def _add_to_junit(self, crashes: Sequence[Crash]) -> None:
+        from ..integration.adapters.junit import add_records, add_to_skipped, junit_log
+
         if crashes and (log := junit_log(self._config)):
             from ..report import text
 

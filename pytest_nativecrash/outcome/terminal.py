@@ -14,7 +14,7 @@ from ..report import summary, text
 from ..report.headline import headline
 from ..report.lines import SECTION, Line, is_own_death, printable
 from ..settings import SETTINGS
-from .known import known_entries, possibly_fixed
+from .known import known_entries, possibly_fixed, with_known
 
 Gathered = Sequence[tuple[Any, list[Crash]]]
 #: The first test that was printed with each signature and path to the fault.
@@ -96,7 +96,9 @@ def announce(config: pytest.Config, crash: Crash) -> None:
     if reporter:
         reporter.ensure_newline()
         start = "\n" if config.get_terminal_writer().width_of_current_line else ""
-        reporter.write_line(start + printable(f"CRASHED {summary.name_of(crash)} - {headline(crash)}"), yellow=True)
+        mark = " (known)" if crash.known or with_known(config, crash).known else ""
+        line = printable(f"CRASHED {summary.name_of(crash)}{mark} - {headline(crash)}")
+        reporter.write_line(start + line, yellow=True)
         reporter.flush()
 
 

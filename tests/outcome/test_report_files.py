@@ -29,8 +29,7 @@ def test_json_report_that_cannot_be_written(project, test, outcomes):
 
 @pytest.mark.parametrize("crash", ["lib.aborts()", "atexit.register(lib.aborts)"], ids=["crash", "crash at shutdown"])
 def test_junit_report_that_cannot_be_written(project, crash):
-    run = project.write(
-        f"import atexit, os\nfrom faults import lib\ndef test_it(): os.mkdir('junit.xml'); {crash}"
-    ).run(GUARD)
+    test = f"os.remove('junit.xml'); os.mkdir('junit.xml'); {crash}"
+    run = project.write(f"import atexit, os\nfrom faults import lib\ndef test_it(): {test}").run(GUARD)
     assert run.status != 0
     assert "abort" in [crash.kind for crash in run.crashes]

@@ -1,6 +1,7 @@
 """What people and CI systems read."""
 
 import re
+import xml.etree.ElementTree as ET
 
 import pytest
 
@@ -83,8 +84,8 @@ def test_each_stack_is_printed_once_and_each_junit_entry_is_whole(project):
     run = project.write(TWO_CAUSES).run(GUARD)
     assert run.output.count("> paint::blue_of") == run.output.count("> paint::unsupported_depth") == 1
     assert all("> paint::blue_of" in run.failure(f"test_read[{n}]").text for n in range(3))
-    assert re.search(r"3  segfault \| paint::blue_of.*\n +test_it.py::test_read\[0\]", run.output)
-    assert "<properties" not in project.read("junit.xml")
+    assert re.search(r"3  segfault \| paint::blue_of\n +1  abort", run.output)
+    assert not ET.parse(project.folder / "junit.xml").findall(".//testcase/properties")  # The schema has none.
 
 
 @pytest.mark.parametrize(

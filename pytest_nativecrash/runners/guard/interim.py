@@ -15,7 +15,7 @@ import pytest
 from ...integration.serialize import field_of, has_passed, nodeid_of, phase_of
 from ...outcome.junit import JunitWriter, crashes_in
 from ...process import journal
-from ...process.debug_log import ignoring
+from ...process.debug_log import ignoring, log
 from ...process.shared_state import SharedState
 from ...process.status import Phase, Stage
 from ...process.stdlib import os, time
@@ -142,7 +142,10 @@ class InterimReports:
         with ignoring(Exception):  # A fault in here must not cost the run.
             events, self._journal_read = journal.read_events(self._shared, self._journal_read)
             for event in events:
-                self._run.add(event)
+                try:
+                    self._run.add(event)
+                except Exception as error:  # Another plugin's kind of report may need its conftest to be rebuilt.
+                    log(f"an event is missing from the interim reports: {error!r}")
             if is_last or time.monotonic() >= self._due:
                 self._due = time.monotonic() + SECONDS_BETWEEN_SAVES
                 self._save(self._run.running([*filter(None, map(_running_test, watched))]))
@@ -163,7 +166,7 @@ class InterimReports:
     def withdraw(self, exit_status: int) -> None:
         """Deal with a file that pytest has not replaced, as after a usage error or when a conftest has renamed it."""
         for path in self._paths:
-            with ignoring(OSError):
+            with ignoring(Exception):
                 if self._saved.get(path) != _identity(path):
                     continue
                 if path in self._new_paths:

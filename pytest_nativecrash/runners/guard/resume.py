@@ -17,10 +17,11 @@ from ...integration.hooks import Proceed, intercept, outermost
 from ...integration.listeners import heard_already, note_heard_collections
 from ...integration.options import override
 from ...integration.reporting import Mute, backdate_session, write_line
-from ...integration.serialize import unpack_report
+from ...integration.serialize import nodeid_of, unpack_report
 from ...integration.temp_folders import adopt_basetemp
 from ...outcome.history import History
 from ...outcome.replay import DeadTest, Replay, by_test
+from ...outcome.results import results_of
 from ...outcome.stand_ins import (
     NOT_RUN,
     STAND_IN,
@@ -63,6 +64,7 @@ class Resumption:
         self._due: DeadTest | None = None
         config.pluginmanager.register(Continuation(config, history.basetemp, history.pinned_options, takes_over=True))
         note_heard_collections(config, history.collect_reports)
+        results_of(config).collected_before = set(map(nodeid_of, history.collect_reports))
         if self._spec.stop_reason:
             override(config, "alone")
             intercept(config, {"pytest_collection": self._collect_nothing, "pytest_runtestloop": self._run_nothing})
