@@ -1,6 +1,8 @@
-"""How a child ended, whoever started it."""
+"""Tells how a child has ended, whoever started it."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 from ..backend import backend
 from ..process.invocation import Invocation
@@ -33,12 +35,15 @@ def death_of(
     if progress.stage == Stage.REENACTING and events and isinstance(events[-1], Began):
         progress.stage = Stage.WORKING  # It had gone on to the next test, and not yet said so in its status.
     death = conclude(shared, returncode, events, invocation, only_test)
-    if death:
-        _end_dependants(pid, shared)
-    return as_journaled(death, events) if death and not progress.write_error else death
+    if death is None:
+        return None
+    _end_dependants(pid, shared)
+    resident = death.crash.resident_bytes or shared.watcher.resident_bytes or None
+    death = death._replace(crash=replace(death.crash, resident_bytes=resident))
+    return death if progress.write_error else as_journaled(death, events)
 
 
 def _end_dependants(pid: int, shared: SharedState) -> None:
-    """Its servers and workers have nobody left to stop them. A watcher that saw it die has done so."""
+    """Kill the child's servers and workers, which nobody is left to stop, unless its watcher has done so."""
     if not shared.observed:
         backend.end_tree(pid, shared.folder)

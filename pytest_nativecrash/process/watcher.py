@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..backend import Monitor
+from ..backend import Monitor, backend
 from ..evidence import Evidence
 from .cancel import Cancellation, interrupt_signal
 from .channel import Channel, FinishReading, Join, NextTurn, Question, ReadSubprocesses, SaveReports
@@ -19,28 +19,35 @@ from .status import Phase, Stage
 from .stdlib import open, signal, time
 
 TICK_SECONDS = 0.25
+# A process can grow by gigabytes in a second.
+_MEMORY_SECONDS = 0.02
 
 
 @dataclass
 class Watched:
-    """What a watcher keeps in mind about one process."""
+    """Holds what a watcher knows about one process."""
 
     pid: int
     shared: SharedState
     #: Its death has been posted already.
     observed: bool = False
     interrupt_forwarded: bool = False
-    #: When to kill it, if it has been let run on after its death was posted.
+    #: This is when to kill it, if it has been let run on after its death was posted.
     kill_at: float = 0
-    #: How much of its stderr file has been passed on.
+    #: So many bytes of its stderr file have been passed on.
     relayed: int = 0
-    #: A sentence that says why gdb has stopped watching it.
-    gdb_trouble: str | None = None
-    #: The start of a limit, and the seconds since then that went into reading subprocesses.
+    #: This is the start of a limit, and the seconds since then that went into reading subprocesses.
     excused: tuple[float, float] = (0, 0)
-    #: While all its threads wait for each other: a mark that changes if one wakes, and when that was first seen.
+    #: While all its threads wait for each other, this mark changes if one wakes. It was first seen at `waiting_since`.
     endless_wait: tuple[str, ...] | None = None
     waiting_since: float = 0
+
+    @property
+    def runs_a_test(self) -> bool:
+        """Tell whether the process is running a test or importing one, and so may be blamed for its memory."""
+        progress = self.shared.progress
+        is_working = progress.stage == Stage.WORKING and not progress.interactive
+        return is_working and progress.runs_users_code and not self.observed
 
     @property
     def seconds_excused(self) -> float:
@@ -59,10 +66,11 @@ class Watcher:
         cancellation: Cancellation,
         clock: Callable[[], float] = time.monotonic,
         memory_limit: int = 0,
+        resident_bytes: Callable[[int], int | None] = backend.resident_bytes,
     ) -> None:
         self.monitor, self._channel, self._cancellation, self._clock = monitor, channel, cancellation, clock
         self._watched = monitor.watched
-        self._memory_limit = memory_limit
+        self._memory_limit, self._resident_bytes = memory_limit, resident_bytes
         #: Called with the state of each watched process: with False at each tick, and with True for `SaveReports`.
         self.save_reports: Callable[[list[SharedState], bool], None] = lambda *_: None
 
@@ -77,7 +85,10 @@ class Watcher:
         next_tick, question = self._clock() + TICK_SECONDS, None
         try:
             while (returncode := 0 if shared.progress.stage == Stage.LEFT else process.poll()) is None:
-                self.monitor.wait(self._channel.descriptors(), next_tick - self._clock())
+                seconds = min(next_tick - self._clock(), _MEMORY_SECONDS if self._memory_limit else TICK_SECONDS)
+                self.monitor.wait(self._channel.descriptors(), seconds)
+                if self._memory_limit or self._clock() >= next_tick:
+                    self._check_memory()
                 if question := self._answer_questions(process):
                     return question
                 if self._clock() >= next_tick:
@@ -96,6 +107,7 @@ class Watcher:
     def _take_on(self, pid: int, shared: SharedState) -> None:
         self._watched[pid] = Watched(pid, shared)
         self.monitor.take_on(self._watched[pid])
+        shared.watcher.resident_bytes = self._resident_bytes(pid) or 0
 
     def _answer_questions(self, process: Process) -> Question | None:
         """Return the first question that is for the caller."""
@@ -148,6 +160,15 @@ class Watcher:
             if not watched.observed:
                 self._check_time(watched)
 
+    def _check_memory(self) -> None:
+        for watched in list(self._watched.values()):
+            if watched.observed or not (resident := self._resident_bytes(watched.pid)):
+                continue
+            watched.shared.watcher.resident_bytes = resident
+            if resident > self._memory_limit > 0 and watched.runs_a_test:
+                message = f"grew to {megabytes(resident)}, past the limit of {megabytes(self._memory_limit)}"
+                self.monitor.end_stuck(watched, Evidence("out-of-memory", message=message, resident_bytes=resident))
+
     def _check_time(self, watched: Watched) -> None:
         progress, cancellation = watched.shared.progress, self._cancellation
         if progress.stage == Stage.REPLACED:  # It knows nothing of us, and gets Ctrl-C from the terminal.
@@ -194,6 +215,10 @@ class Watcher:
         if not watched.interrupt_forwarded:
             watched.interrupt_forwarded = True
             self.monitor.send(watched.pid, number)
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 2**20:,.0f} MiB"
 
 
 def _timeout(seconds: float, *notes: str) -> Evidence:

@@ -78,12 +78,12 @@ class Linux(Portable):
         return f"\0pytest-nativecrash-{os.urandom(12).hex()}"
 
     def listen_for_dumps(self) -> DumpListener:
-        from .listener import Listener
+        from .dumps import Listener
 
         return Listener(self.channel_address())
 
     def monitor(self, listener: DumpListener | None, options: WatchOptions, cancellation: Cancellation) -> Monitor:
-        from .listener import Listener
+        from .dumps import Listener
         from .monitor import LinuxMonitor
 
         assert isinstance(listener, Listener)
@@ -95,12 +95,23 @@ class Linux(Portable):
     def decode_exit(self, evidence: Evidence, returncode: int, shared: SharedState) -> Evidence:
         from dataclasses import replace
 
-        if evidence.kind not in ("timeout", "killed") and shared.watcher.lost_gdb and evidence.signal == "SIGTRAP":
-            return replace(evidence, kind="exit", signal=None)  # It stood at gdb's breakpoint in `_exit`.
+        from ...evidence import NO_FRAMES
+        from . import memory
+
         decoded = super().decode_exit(evidence, returncode, shared)
-        if not evidence.signal and decoded.signal == "SIGKILL" and procfs.oom_kills() > shared.watcher.oom_kills:
-            return replace(decoded, kind="out-of-memory", message="the kernel killed a process for memory just then")
+        if decoded.signal == "SIGKILL" and not evidence.signal:
+            if memory.oom_kills() > shared.watcher.oom_kills:
+                message = "the kernel killed a process for memory just then"
+                decoded = replace(decoded, kind="out-of-memory", message=message)
+            return memory.with_last_stack(decoded, shared)
+        if shared.watcher.why_untraced and not shared.observed:
+            reason = shared.watcher.why_untraced.decode(errors="replace")
+            note = f"{NO_FRAMES} no handler of ours ran, and the process was not traced: {reason}."
+            return replace(decoded, notes=(*decoded.notes, note))
         return decoded
+
+    def resident_bytes(self, pid: int) -> int | None:
+        return procfs.resident_bytes(pid)
 
     def end_tree(self, pid: int, folder: str) -> None:
         procfs.kill_dependants(pid, folder)

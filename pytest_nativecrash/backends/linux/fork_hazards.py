@@ -20,7 +20,7 @@ _THREAD_EXIT_SECONDS = 0.05
 
 
 def unforkable_runtime() -> str | None:
-    """The runtime in this process that a forked child could not use, if there is one."""
+    """Name the runtime in this process that a forked child could not use, if there is one."""
     # Each of these runtimes starts threads, and counting those is much cheaper than reading the maps.
     if backend.thread_count() <= len(sys._current_frames()):
         return None
@@ -43,7 +43,7 @@ def _cuda_is_initialised(path: str) -> bool:
 
 
 class Snapshot:
-    """What is open before any conftest is shared by a new child too, so only later additions count."""
+    """Notes what is open before any conftest. A new child shares that too, so only later additions count."""
 
     def __init__(self, own_folder: str) -> None:
         self._folder = own_folder
@@ -104,7 +104,7 @@ def _timer() -> str | None:
 
 
 def _threads() -> str | None:
-    """Libraries that prepare for a fork stop their threads on both sides, or start them on both. So fork, and count."""
+    """Count the threads on both sides of a trial fork. A library that prepares for forks comes out even."""
     if not own_threads():
         return None
     if (hazard := unforkable_runtime()) in ("CUDA", "a JVM"):

@@ -1,18 +1,18 @@
-"""Arms a process so that it waits for its watcher when it dies. Linux only; docs/how-it-works.md has the reasons.
+"""Arms a process so that it waits for its watcher when it dies. docs/how-it-works.md has the reasons.
 
-A sanitizer ends its process with a bare system call. This has it held first, as at `exit()`, for its stacks.
-
-PyTorch's DataLoader workers install fault handlers that end the process without calling the earlier ones.
+faulthandler *holds* the process, since its writes block until the watcher has come. Beneath it lies a handler that
+parks any other thread that faults. Where a library has replaced these handlers, the process asks to be traced.
 """
 
 from __future__ import annotations
 
 import importlib
+import sys
 from multiprocessing import current_process
 from typing import Any
 
 from ...backend import Handlers, backend
-from ...process.channel import WATCHER_SECONDS, Contact
+from ...process.channel import WATCHER_SECONDS, Contact, Join, ask
 from ...process.debug_log import ignoring
 from ...process.files import Descriptor
 from ...process.forking import callers, has_own_threads, is_our_fork
@@ -20,14 +20,15 @@ from ...process.shared_state import SharedState
 from ...process.status import Stage
 from ...process.stdlib import ctypes, faulthandler, mmap, os, signal, socket, time
 from ..portable.handlers import LAST_SIGNALS, dump_at
-from .libc import EXIT_SIGNAL, FAULTS, PARK_MARKER, PARKED_SIGNALS, die_with_parent, libc
-from .listener import WAKE
+from .dumps import WAKE
+from .libc import EXIT_SIGNAL, FAULTS, PARK_MARKER, PARKED_SIGNALS, PR_SET_PTRACER, die_with_parent, libc
 from .procfs import fatal_signal_blocked, parked_thread, shows_parking
 
-_PR_SET_PTRACER = 0x59616D61
-_CLOSE_RANGE = 436  # the system call
+_CLOSE_RANGE = 436  # This is the number of that system call.
 _SA_ONSTACK = 0x08000000
 _DEFAULT, _IGNORE = 0, 1
+# Only a preloaded runtime is found, as ASan's and TSan's must be.
+_HAS_SANITIZER = hasattr(libc, "__sanitizer_set_death_callback")
 
 # After a fault, a thread that no watcher has come for wakes up and goes on dying. A trap does not come again when its
 # handler returns, so that thread stays parked however long the watcher is busy.
@@ -58,32 +59,32 @@ class _Action(ctypes.Structure):
 
 
 class Hold(Handlers):
-    """Signal handlers belong to the process, so there is one of these at a time: `Hold.current`."""
+    """Installs the handlers. They belong to the whole process, so only `Hold.current` is in force."""
 
     current: Hold | None = None
     waits_for_watcher = True
 
     def __init__(self, contact: Contact, shared: SharedState | None = None) -> None:
-        """A test's subprocess has no shared state, and does not park: it is to die promptly, of its true signal."""
-        self.contact, self._shared = contact, shared
+        """Arm this process. A test's subprocess has no shared state, and does not park, so that it dies promptly."""
+        self.contact, self._shared, self._pid = contact, shared, os.getpid()
         self._socket = Descriptor(self._connect)
         # Parking that the watcher cannot see would swallow the signal. The Python stack then goes to a file.
         self._dump_file = shared.appender("faulthandler") if shared and not shows_parking() else None
-        if shared:
-            shared.progress.exit_address = ctypes.cast(libc["_exit"], ctypes.c_void_p).value
         previous, Hold.current = Hold.current, self
         self.arm()
-        libc.prctl(_PR_SET_PTRACER, ctypes.c_ulong(contact.pid), 0, 0, 0)
+        libc.prctl(PR_SET_PTRACER, ctypes.c_ulong(contact.pid), 0, 0, 0)
         current_process()._config["nativecrash"] = _Token(contact)  # type: ignore[attr-defined]
         if previous:
             previous._socket.close()
         else:
             self.catch_exit()
-            hold_at_sanitizer_exit()
+            _hold_at_sanitizer_exit()
+            _check_after_imports()
             os.register_at_fork(after_in_child=_arm_forked_subprocess, after_in_parent=_note_fork)
+        self._ask_for_tracer(again=bool(shared and shared.watcher.traces))
 
     def arm(self) -> None:
-        """Puts faulthandler over parking, except on signals that a runtime such as the JVM has taken."""
+        """Put faulthandler over parking, except on signals that a runtime such as the JVM has taken."""
         before = {number: _action_of(number) for number in FAULTS}
         faulthandler.disable()
         parks = self._shared and not self._dump_file
@@ -94,6 +95,7 @@ class Hold(Handlers):
         if self._dump_file:
             dump_at(LAST_SIGNALS, self._dump_file.number)
         faulthandler.enable(self._socket.number)
+        self._own_handlers = (_action_of(signal.SIGSEGV).handler, _SLEEP)
         for number, action in before.items():
             if action.handler not in (*_UNCLAIMED, _action_of(number).handler):
                 _set_action(number, action)
@@ -122,7 +124,7 @@ class Hold(Handlers):
             os.kill(pid, number)
 
     def catch_exit(self) -> None:
-        """Exit handlers run last to first, so calling this again gets ahead of libraries loaded since."""
+        """Register our exit handler again. The last one to be registered runs first."""
         libc["__cxa_atexit"](libc["raise"], ctypes.c_void_p(EXIT_SIGNAL), None)
 
     def check(self) -> None:
@@ -132,11 +134,13 @@ class Hold(Handlers):
             if self._dump_file and not self._dump_file.is_intact():
                 self._dump_file.reopen()
             self.arm()
-        elif _action_of(signal.SIGTERM).handler == _DEFAULT:  # as Python leaves it after a handler of its own
+        elif _action_of(signal.SIGTERM).handler == _DEFAULT:  # Python leaves it so after its own handler.
             self._catch_termination()
+        # The tracer may have stepped aside for a debugger that the last test started.
+        self._ask_for_tracer(again=bool(self._shared and self._shared.watcher.why_untraced))
 
     def before_exit(self) -> None:
-        """Freeing a process's memory takes longer than a short test, and the watcher need not wait for it.
+        """Tell the watcher not to wait, since freeing a process's memory takes longer than a short test.
 
         The descriptors are closed first, since the next test may want the same port or lock.
         """
@@ -148,8 +152,20 @@ class Hold(Handlers):
                 with ignoring(OSError):
                     os.write(own, WAKE)
 
+    def _ask_for_tracer(self, again: bool = False) -> None:
+        """Wait until this process is traced, if a library has newly taken a fault signal, or if `again` says so."""
+        if not self._shared or os.getpid() != self._pid:
+            return
+        progress = self._shared.progress
+        # A sanitizer takes these signals too, and prints the stack itself.
+        if not (progress.has_foreign_handler or _HAS_SANITIZER):
+            progress.has_foreign_handler = any(_action_of(one).handler not in self._own_handlers for one in FAULTS)
+            again = again or progress.has_foreign_handler
+        if again:
+            ask(self.contact, Join(self._pid, self._shared.address))
+
     def _catch_termination(self) -> None:
-        """A job is often ended as a group. The process still dies of SIGTERM, once the watcher has let it."""
+        """Hold the process at SIGTERM, since a job is often ended as a group. It still dies of that signal."""
         faulthandler.unregister(signal.SIGTERM)
         faulthandler.register(signal.SIGTERM, self._socket.number, all_threads=False, chain=True)
 
@@ -158,7 +174,7 @@ class Hold(Handlers):
             sender.setblocking(True)
             # With the smallest buffer, faulthandler blocks after a few writes.
             sender.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
-            with ignoring(OSError):  # No watcher in reach: writes fail, and the process just dies.
+            with ignoring(OSError):  # With no watcher in reach, the writes fail and the process just dies.
                 sender.connect(self.contact.dumps or "")
             return sender.detach()
 
@@ -196,6 +212,24 @@ def _note_fork() -> None:
         Hold.current._shared.progress.forked_with_threads = has_own_threads()
 
 
+def _check_after_imports() -> None:
+    """Look at the handlers after each import, which is when most libraries install theirs.
+
+    The method that is wrapped returns at once, so no stack of an import shows a frame of ours.
+    """
+    lock: Any = getattr(sys.modules.get("_frozen_importlib"), "_ModuleLockManager", None)
+    if not (release := getattr(lock, "__exit__", None)):
+        return
+
+    def release_and_check(*arguments: object) -> None:
+        release(*arguments)
+        if Hold.current and not sys.is_finalizing():
+            with ignoring(Exception):  # No fault of ours may reach the test.
+                Hold.current._ask_for_tracer()
+
+    lock.__exit__ = release_and_check
+
+
 def _action_of(number: int) -> _Action:
     action = _Action()
     libc.sigaction(number, None, ctypes.byref(action))
@@ -206,13 +240,13 @@ def _set_action(number: int, action: _Action) -> None:
     libc.sigaction(number, ctypes.byref(action), None)
 
 
-def hold_at_sanitizer_exit() -> None:
-    """Only a preloaded runtime is found, as ASan's and TSan's must be."""
-    if not hasattr(libc, "__sanitizer_set_death_callback"):
+def _hold_at_sanitizer_exit() -> None:
+    """Have the process held as at `exit()` when a sanitizer ends it, which it does with a bare system call."""
+    if not _HAS_SANITIZER:
         return
     address_of_raise = ctypes.cast(libc["raise"], ctypes.c_void_p).value or 0
     code = _RAISE[os.uname().machine] + address_of_raise.to_bytes(8, "little")
-    # Not a Python object, which would be unmapped before LeakSanitizer runs.
+    # The page of a Python object would be unmapped before LeakSanitizer runs.
     map_page = libc["mmap"]
     map_page.restype = ctypes.c_void_p
     size, flags = ctypes.c_size_t(mmap.PAGESIZE), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
@@ -231,7 +265,7 @@ def _is_starting_torch_worker() -> bool:
 
 
 def _stay_above_torch(descriptor: int) -> None:
-    """In a worker. faulthandler does call the earlier handler, so PyTorch's still has its say."""
+    """Keep faulthandler on top in a DataLoader worker, whose own handlers end it without calling earlier ones."""
     try:
         module: Any = importlib.import_module("torch.utils.data._utils.signal_handling")
         install = module._set_worker_signal_handlers

@@ -1,4 +1,7 @@
-"""The C library, and the signals that a watched process and its watcher agree on. Linux only."""
+"""The C library, and the signals that a watched process and its watcher agree on.
+
+A thread is *parked* when it sleeps in our last handler of a fatal signal until the watcher has read its process.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +10,18 @@ from ...process.stdlib import ctypes, os, signal
 FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 #: faulthandler does not know the last three, so they are seen by parking alone.
 PARKED_SIGNALS = (*FAULTS, signal.SIGTRAP, signal.SIGSYS, signal.SIGXCPU)
-#: Raised by `exit()`. It also makes faulthandler print the Python stacks.
+#: `exit()` raises this. It also makes faulthandler print the Python stacks.
 EXIT_SIGNAL = 47
-#: It interrupts a child that ignores SIGINT, and asks a program whether Python still runs.
+#: This interrupts a child that ignores SIGINT, and asks a program whether Python still runs.
 SPARE_SIGNAL = 48
-#: Blocked, while the next signal is not, only in a parked thread.
+#: Only in a parked thread is this signal blocked while the next one is not.
 PARK_MARKER = 49
 
 _PR_SET_PDEATHSIG = 1
+PR_SET_PTRACER = 0x59616D61
 
 IS_ARM = os.uname().machine == "aarch64"
-#: The system call.
+#: This is the number of that system call.
 FUTEX = 98 if IS_ARM else 202
 
 libc = ctypes.CDLL(None, use_errno=True)

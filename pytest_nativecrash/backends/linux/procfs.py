@@ -1,22 +1,18 @@
-"""What Linux tells about another process. A process that is gone gives empty answers.
-
-The environment of another process on Linux, with the variables that it has set since it started.
-"""
+"""Reads what /proc tells about another process. A process that is gone gives empty answers."""
 
 from __future__ import annotations
 
 import functools
-import re
 import struct
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ...process.debug_log import ignoring
 from ...process.stdlib import ctypes, open, os, signal, time
-from .libc import FUTEX, PARK_MARKER, PARKED_SIGNALS
+from .libc import FUTEX, PARK_MARKER, PARKED_SIGNALS, libc
 
 _FORKED_WITHOUT_EXEC = 0x40
-_PRIVATE_WAITS = (128, 137)  # FUTEX_WAIT_PRIVATE, FUTEX_WAIT_BITSET_PRIVATE
+_PRIVATE_WAITS = (128, 137)  # These are FUTEX_WAIT_PRIVATE and FUTEX_WAIT_BITSET_PRIVATE.
 
 _MOST_VARIABLES = 4096
 _LONGEST_VARIABLE = 1 << 17
@@ -49,7 +45,7 @@ def thread_ids(pid: int) -> list[int]:
 
 
 def state(tid: int) -> str:
-    """R, S, D, T (stopped), t (stopped by a tracer), Z, or "" when gone."""
+    """Return R, S, D, T (stopped), t (stopped by a tracer), Z, or "" when gone."""
     return next(iter(_stat(tid)), "")
 
 
@@ -58,7 +54,23 @@ def parent_of(pid: int) -> int:
     return int(fields[1]) if fields else 0
 
 
+def tracer_of(tid: int) -> int:
+    return int(status_field(tid, "TracerPid") or 0)
+
+
+def resident_bytes(pid: int) -> int | None:
+    pages = read(f"/proc/{pid}/statm").split()
+    return int(pages[1]) * os.sysconf("SC_PAGESIZE") or None if pages else None
+
+
+def page_faults(pid: int, tid: int) -> int:
+    """Count the times that this thread alone has touched a new page."""
+    fields = _stat(f"{pid}/task/{tid}")
+    return int(fields[7]) if fields else 0
+
+
 def is_bare_fork(pid: int) -> bool:
+    """Tell whether the process was forked, and has executed no program since."""
     fields = _stat(pid)
     return bool(fields and int(fields[6]) & _FORKED_WITHOUT_EXEC)
 
@@ -69,14 +81,14 @@ def command_of(pid: int) -> tuple[str, ...]:
 
 
 def is_older(pid: int, moment: float) -> bool:
-    """Than that time.monotonic(), for certain: the kernel counts in ticks."""
+    """Tell whether the process has certainly started before that time.monotonic(). The kernel counts in ticks."""
     fields = _stat(pid)
     born = (int(fields[19]) + 1) / os.sysconf("SC_CLK_TCK") if fields else 0
     return born - time.clock_gettime(time.CLOCK_BOOTTIME) < moment - time.monotonic()
 
 
 def ending_signal(pid: int) -> int:
-    """Of a process that has not been reaped; 0 if it exited."""
+    """Return the signal that has ended a process which is not yet reaped, or 0 if it exited."""
     fields = _stat(pid)
     return int(fields[49]) & 0x7F if len(fields) > 49 else 0
 
@@ -91,7 +103,7 @@ def signals_in(tid: int, field: str) -> set[int]:
 
 
 def fatal_signal_blocked(tid: int) -> str | None:
-    """A handler blocks its own signal while it runs. A fault comes before the abort that it leads to."""
+    """Name the fatal signal whose handler the thread is in. A fault comes before the abort that it leads to."""
     blocked = signals_in(tid, "SigBlk")
     fatal = [number.name for number in PARKED_SIGNALS if number in blocked]
     return fatal[0] if 0 < len(fatal) <= 2 else None
@@ -116,13 +128,13 @@ def shows_parking() -> bool:
 
 
 def stack_pointer(tid: int) -> int | None:
-    """Known only while the thread is not running."""
+    """Return None while the thread is running."""
     fields = read(f"/proc/{tid}/syscall").split()
     return int(fields[-2], 16) if len(fields) > 2 else None
 
 
 def endless_wait(pid: int) -> tuple[str, ...] | None:
-    """Not None while each thread waits, with no timeout, for another of the process. It changes if one wakes."""
+    """Return a mark while each thread waits for another with no timeout. The mark changes if one of them wakes."""
     marks = []
     for tid in thread_ids(pid):
         call = read(f"/proc/{tid}/syscall").split()
@@ -143,7 +155,7 @@ def mappings(pid: int) -> list[Mapping]:
 
 
 def read_memory(pid: int, address: int, size: int) -> bytes:
-    """May return less than was asked for."""
+    """Read up to `size` bytes. There are fewer where the mapped memory ends."""
     try:
         with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
             return os.pread(memory.fileno(), size, address)
@@ -163,7 +175,7 @@ def wait_until_stopped(pid: int, seconds: float = 2) -> None:
 
 
 def dependants(pid: int, folder: str, spared: Collection[int] = ()) -> list[int]:
-    """The descendants of `pid`, and orphans that still write to its capture files in `folder`.
+    """List the descendants of `pid`, and the orphans that still write to its capture files in `folder`.
 
     The `spared` are left out with all of theirs.
     """
@@ -180,20 +192,7 @@ def kill_dependants(pid: int, folder: str) -> None:
         send(other, signal.SIGKILL)
 
 
-def oom_kills() -> int:
-    """How often the kernel has killed for memory, in this control group or failing that on this machine."""
-    groups = dict(line.split(":", 2)[1:] for line in read("/proc/self/cgroup").splitlines())
-    for path in (
-        f"/sys/fs/cgroup{groups.get('', '')}/memory.events",
-        f"/sys/fs/cgroup/memory{groups.get('memory', '')}/memory.oom_control",
-        "/proc/vmstat",
-    ):
-        if match := re.search(r"^oom_kill (\d+)", read(path), re.MULTILINE):
-            return int(match[1])
-    return 0
-
-
-def _stat(pid: int) -> list[str]:
+def _stat(pid: int | str) -> list[str]:
     return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
@@ -202,7 +201,7 @@ def _pids() -> list[int]:
 
 
 def _ancestors(pid: int, parents: dict[int, int]) -> Iterator[int]:
-    for _ in parents:  # bounded, since pids can be reused while the table is read
+    for _ in parents:  # This is bounded, since pids can be reused while the table is read
         if not pid:
             return
         yield pid
@@ -217,7 +216,7 @@ def _writes_into(pid: int, folder: str) -> bool:
 
 
 def variables_of(pid: int) -> list[str]:
-    """Returns `NAME=value` texts: first those from its start, then the present ones. Unreadable ones are left out."""
+    """List the environment as `NAME=value` texts: first those from the start, and then the present ones."""
     entries: list[bytes] = []
     with ignoring(OSError, ValueError, OverflowError, struct.error):
         with open(f"/proc/{pid}/environ", "rb") as file:
@@ -228,9 +227,9 @@ def variables_of(pid: int) -> list[str]:
 
 
 def _present_variables(pid: int) -> Iterator[bytes]:
-    """/proc does not show what `setenv` has added, so this follows the C library's `environ` through memory."""
-    address = _address_of_environ(pid)
-    if address is None:
+    """Follow the C library's `environ` through memory, since /proc does not show what `setenv` has added."""
+    address = same_address_in(pid, ctypes.addressof(ctypes.c_void_p.in_dll(libc, "environ")))
+    if not address:
         return
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
 
@@ -247,24 +246,22 @@ def _present_variables(pid: int) -> Iterator[bytes]:
             yield text.partition(b"\0")[0]
 
 
-def _address_of_environ(pid: int) -> int | None:
-    """The variable lies at the same offset as ours, in a process that has loaded the same file."""
-    own = ctypes.addressof(ctypes.c_void_p.in_dll(ctypes.CDLL(None), "environ"))
+def same_address_in(pid: int, own: int) -> int:
+    """Translate an address of ours into that of a process which has loaded the same file, or else return 0."""
     # It may lie in the nameless memory that follows its file, so the file is the last one that starts before it.
-    start, path = max((start, path) for path, start in _load_addresses(os.getpid()).items() if start <= own)
+    files = ((start, path) for path, start in _load_addresses(os.getpid()).items() if start <= own)
+    start, path = max(files, default=(0, ""))
     theirs = _load_addresses(pid).get(path)
-    return None if theirs is None else theirs + own - start
+    return 0 if theirs is None else theirs + own - start
 
 
-def _load_addresses(pid: int) -> dict[bytes, int]:
-    with open(f"/proc/{pid}/maps", "rb") as file:
-        rows = [line.split(maxsplit=5) for line in file]
+def _load_addresses(pid: int) -> dict[str, int]:
     # Only the loader maps code. A debugging library may map the same file again, to read it.
-    addresses: dict[bytes, int] = {}
-    latest_start: dict[bytes, int] = {}
-    for span, permissions, offset, _, _, path in (row for row in rows if len(row) == 6):
-        if int(offset, 16) == 0:
-            latest_start[path] = int(span.partition(b"-")[0], 16)
-        if b"x" in permissions and path in latest_start:
-            addresses.setdefault(path, latest_start[path])
+    addresses: dict[str, int] = {}
+    latest_start: dict[str, int] = {}
+    for mapping in mappings(pid):
+        if mapping.path and mapping.file_offset == 0:
+            latest_start[mapping.path] = mapping.start
+        if mapping.executable and mapping.path in latest_start:
+            addresses.setdefault(mapping.path, latest_start[mapping.path])
     return addresses

@@ -1,17 +1,15 @@
-"""For each way in which a process is caught dying: read it, post the observation, and let it end."""
+"""Reads a process that has been caught dying, posts what was found, and lets the process end."""
 
 from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ...analysis import analyse
 from ...analysis.masking import masked, secrets_in_words
 from ...evidence import NO_FRAMES, Evidence
-from ...model import Advice
 from ...process.debug_log import ignoring
 from ...process.launcher import WatchOptions
 from ...process.observation import Observation, observe, post_of_subprocess
@@ -20,215 +18,172 @@ from ...process.stdlib import os, signal, time
 from ...process.watcher import Watched
 from ...report.headline import headline
 from ...report.lines import printable
-from . import procfs
-from .listener import BANNER, TERMINATED
-from .procfs import variables_of
+from . import memory, procfs, ptrace
+from .dumps import Dumps
 from .reader import ProcessReader
-from .tool import ToolError
-from .tracer import Followed, ProgramFault
+from .tracer import Dying
+from .tracing import Tracing
 from .tree import Tree
 from .unwind.client import Request
 
-if TYPE_CHECKING:
-    from .gdb.attached import FatalStop, Tracer
-
-_SIGNAL_OF_BANNER = {
-    b"Segmentation fault": "SIGSEGV",
-    b"Bus error": "SIGBUS",
-    b"Floating": "SIGFPE",
-    b"Illegal instruction": "SIGILL",
-    b"Aborted": "SIGABRT",
-}
 _DUMP_HAS_C_STACK = sys.version_info >= (3, 14)
-# Only by letting `exit()` run on is its status learnt, but its handlers may hang.
+# The status of `exit()` is learnt only by letting it run on, but its handlers may hang.
 _EXIT_SECONDS = 3
 _DIVERTED_BYTES = 1 << 16
 
 
 class CrashResponder:
-    def __init__(self, options: WatchOptions, rest_of_dump: Callable[[int], bytes], followed: Followed) -> None:
+    def __init__(self, options: WatchOptions, dumps: Dumps, tracing: Tracing) -> None:
+        self._dumps, self._tracing, self._announces = dumps, tracing, options.announces
         self.reader = ProcessReader(options)
-        # A stuck test's subprocesses are many, and most are innocent: none gets a prompt or a core.
-        self._tree_reader = ProcessReader(options._replace(gdb_mode="off", cores=None))
-        self._tree_reader.inspector = self.reader.inspector
-        self._followed = followed
-        self._announces = options.announces
-        self._rest_of_dump = rest_of_dump
+        # A process that has not crashed, such as a subprocess of a stuck test, gets no prompt and no core.
+        self._plain_reader = ProcessReader(options._replace(gdb_mode="off", cores=None))
+        self._plain_reader.inspector = self.reader.inspector
 
-    def held(self, watched: Watched, dump: bytes, tracer: Tracer | None) -> None:
-        self._stop_and_close(watched, Request(watched.pid), _named_in(dump), tracer)
-
-    def parked(self, watched: Watched, thread: int, tracer: Tracer | None) -> None:
-        known = Evidence(signal=procfs.fatal_signal_blocked(thread))
-        self._stop_and_close(watched, Request(watched.pid, thread), known, tracer)
-
-    def stuck(self, watched: Watched, known: Evidence, tracer: Tracer | None, in_handler: bool) -> None:
-        self._stop_and_close(watched, _stuck_request(watched.pid, in_handler), known, tracer)
-
-    def stuck_tree(self, owner: Watched, tree: Tree, known: Evidence, in_handler: Callable[[int], bool]) -> Evidence:
-        def observe_member(pid: int, known: Evidence) -> Observation:
-            known = self._of_subprocess(owner, pid, known)
-            observation = observe(owner.shared, known)._replace(
-                pid=pid, printed=b"", secrets=_secrets_of(pid, owner.pid)
-            )
-            return _with_reading(observation, lambda: self._tree_reader.perform(request(pid), known, None))
-
-        def request(pid: int) -> Request:
-            return _stuck_request(pid, in_handler(pid))
-
-        with _inspecting(owner):
-            return tree.read(known, observe_member)
-
-    def stopped_by_gdb(self, watched: Watched, stop: FatalStop, tracer: Tracer) -> None:
-        if watched.observed or (stop.signal is None and watched.shared.progress.means_to_exit):
-            tracer.resume()
+    def answer_dump(self, owner: Watched, pid: int) -> None:
+        """Read a process in which faulthandler has begun to write."""
+        known = Evidence(kind="exit") if self._dumps.is_exiting(pid) else Evidence(signal=self._dumps.signal_of(pid))
+        if pid == owner.pid:
+            self._end(owner, Request(pid), known)
             return
-        known = Evidence(
-            kind=None if stop.signal else "exit",
-            signal=stop.signal,
-            fault_address=stop.fault_address,
-            stack_pointer=stop.stack_pointer,
-        )
-        self._close(watched, Request(watched.pid, stop.thread, in_hard_exit=True), known, tracer)
-
-    def held_subprocess(self, owner: Watched, pid: int, dump: bytes) -> None:
         try:
-            self._post_death(owner, Request(pid), _named_in(dump))
+            self._post_subprocess(owner, Request(pid), known)
         finally:
             procfs.send(pid, signal.SIGCONT)
 
-    def faulted_program(self, owner: Watched | None, fault: ProgramFault, is_known: bool) -> None:
-        pid = fault.pid
+    def answer_tracer(self, owner: Watched | None, dying: Dying) -> None:
+        """Read a process that the tracer has stopped at its death."""
+        pid = dying.pid
+        request = Request(pid, dying.thread, in_hard_exit=True, registers=dying.registers)
+        request = request._replace(handled_faults=dying.handled_faults)
+        known = Evidence(fault_address=dying.fault_address, stack_pointer=dying.stack_pointer)
+        known = replace(known, signal=dying.signal_name) if dying.signal else replace(known, kind="exit")
         try:
-            if owner and not owner.observed and not is_known:
-                command = None if procfs.is_bare_fork(pid) else procfs.command_of(pid)
-                known = Evidence(signal=fault.signal.name, fault_address=fault.fault_address, command=command)
-                self._post_death(owner, Request(pid, fault.thread, in_hard_exit=True), known, has_handlers=False)
+            if owner is None or owner.observed or (pid != owner.pid and pid in self._dumps.texts):
+                return
+            if dying.may_be_ordinary and not self._read(owner, request, known, self._plain_reader).evidence.signal:
+                return
+            if pid == owner.pid:
+                self._end(owner, request, known)
+            else:
+                self._post_subprocess(owner, request, known)
         finally:
-            procfs.send(pid, fault.signal)
+            if dying.registers is not None:
+                self._tracing.release(pid)
+            elif dying.signal:
+                procfs.send(pid, dying.signal)
             procfs.send(pid, signal.SIGCONT)
 
-    def _post_death(self, owner: Watched, request: Request, known: Evidence, has_handlers: bool = True) -> None:
+    def end_parked(self, watched: Watched, thread: int) -> None:
+        self._end(watched, Request(watched.pid, thread), Evidence(signal=procfs.fatal_signal_blocked(thread)))
+
+    def end_stuck(self, watched: Watched, known: Evidence, thread: int) -> None:
+        self._end(watched, self._stuck_request(watched.pid, thread), known)
+
+    def read_tree(self, owner: Watched, tree: Tree, known: Evidence) -> Evidence:
+        def read_member(pid: int, known: Evidence) -> Observation:
+            observation = self._read(owner, self._stuck_request(pid, pid), known, self._plain_reader)
+            return observation._replace(printed=b"", diverted=b"")
+
         with _inspecting(owner):
-            known = self._of_subprocess(owner, request.pid, known)
-            observation = self._observation(owner, request, known, None, has_handlers)._replace(pid=request.pid)
-            post_of_subprocess(owner.shared, observation)
-            if self._announces:
-                _announce(request.pid, observation)
+            return tree.read(known, read_member)
 
-    def _of_subprocess(self, owner: Watched, pid: int, known: Evidence) -> Evidence:
-        """Also makes it ready to be read."""
-        self._followed.release(pid)
-        procfs.wait_until_stopped(pid)
-        is_own_fork = procfs.is_bare_fork(pid) and procfs.parent_of(pid) == owner.pid
-        return replace(known, forked_from_threads=is_own_fork and owner.shared.progress.forked_with_threads)
-
-    def _stop_and_close(self, watched: Watched, request: Request, known: Evidence, tracer: Tracer | None) -> None:
-        if tracer is None:
-            procfs.send(watched.pid, signal.SIGSTOP)
-            procfs.wait_until_stopped(watched.pid)
-        elif stop := tracer.wait_until_stopped():
-            request = request._replace(thread=request.thread or stop.thread)
-        self._close(watched, request, known, tracer)
-
-    def _close(self, watched: Watched, request: Request, known: Evidence, tracer: Tracer | None) -> None:
-        watched.shared.watcher.inspecting = True
-        if watched.gdb_trouble:
-            known = replace(known, notes=(*known.notes, watched.gdb_trouble))
-        watched.shared.observed.post(self._observation(watched, request, known, tracer))
-        watched.observed, watched.shared.watcher.inspecting = True, False
-        procfs.kill_dependants(watched.pid, watched.shared.folder)
-        if known.kind != "exit":
-            procfs.send(watched.pid, signal.SIGKILL)
-            if tracer:  # A gdb that thinks it stopped would not let go of the dead process.
-                tracer.end()
-            return
-        watched.kill_at = time.monotonic() + _EXIT_SECONDS
-        if tracer:
-            with ignoring(ToolError):
-                tracer.resume()
-        else:
+    def keep_stack(self, watched: Watched, thread: int) -> None:
+        """Read a process that the kernel may soon kill for its memory, and let it go on."""
+        try:
+            with _inspecting(watched):
+                found = self._read(watched, Request(watched.pid, thread, stuck=True), Evidence(), self._plain_reader)
+                memory.keep_last_stack(watched.shared, masked(found.evidence, found.secrets))
+                self._tracing.trace_if_wanted(watched)
+        finally:
             procfs.send(watched.pid, signal.SIGCONT)
 
-    def _observation(
-        self, owner: Watched, request: Request, known: Evidence, tracer: Tracer | None, has_handlers: bool = True
-    ) -> Observation:
-        observation = observe(owner.shared, known)._replace(
-            diverted=_diverted(request.pid), secrets=_secrets_of(request.pid, owner.pid)
-        )
-        gdb = tracer.gdb if tracer else None
-        expected = owner.shared.progress.expected_death if request.pid == owner.pid else None
-        observation = _with_reading(observation, lambda: self.reader.perform(request, known, gdb, expected))
+    def _stuck_request(self, pid: int, thread: int) -> Request:
+        """Under our handler of SIGTERM, the stack that matters begins at the signal, as it does after a fault."""
+        return Request(pid) if self._dumps.is_terminated(pid) else Request(pid, thread, stuck=True)
+
+    def _end(self, watched: Watched, request: Request, known: Evidence) -> None:
+        watched.shared.watcher.inspecting = True
+        watched.shared.observed.post(self._read_death(watched, request, known))
+        watched.observed, watched.shared.watcher.inspecting = True, False
+        procfs.kill_dependants(watched.pid, watched.shared.folder)
+        watched.kill_at = time.monotonic() + _EXIT_SECONDS
+        procfs.send(watched.pid, signal.SIGCONT if known.kind == "exit" else signal.SIGKILL)
+
+    def _post_subprocess(self, owner: Watched, request: Request, known: Evidence) -> None:
+        command = procfs.command_of(request.pid)
+        is_worker = procfs.is_bare_fork(request.pid) or "--multiprocessing-fork" in command
+        with _inspecting(owner):
+            observation = self._read_death(owner, request, known if is_worker else replace(known, command=command))
+            post_of_subprocess(owner.shared, observation)
+            if self._announces and is_worker:
+                _announce(observation)
+
+    def _read_death(self, owner: Watched, request: Request, known: Evidence) -> Observation:
+        """Read a dying process, and fall back on faulthandler's dump for what cannot be read from outside."""
+        observation = self._read(owner, request, known, self.reader)
         evidence = observation.evidence
         lacks_python = evidence.stack_source != "live" and not evidence.has_python
-        lacks_native = not evidence.has_native_frames
-        dump_adds = lacks_python or (lacks_native and _DUMP_HAS_C_STACK and not request.stuck)
-        if has_handlers and not tracer and dump_adds:
-            observation = observation._replace(dump=self._rest_of_dump(request.pid))
+        dump_has_more = not evidence.has_native_frames and _DUMP_HAS_C_STACK and not request.stuck
+        if (lacks_python or dump_has_more) and not request.in_hard_exit:
+            return observation._replace(dump=self._dumps.finish(request.pid))
         return observation
 
-
-def _with_reading(observation: Observation, read: Callable[[], tuple[Evidence, tuple[Advice, ...]]]) -> Observation:
-    known = observation.evidence
-    try:
-        found, advice = read()
-    except ToolError:
-        raise
-    except Exception as error:  # A fault of ours must not cost the crash.
-        note = f"{NO_FRAMES} reading the process failed: {error!r}"
-        return observation._replace(evidence=replace(known, notes=(*known.notes, note)))
-    evidence = replace(found, command=known.command, fault_address=_fault_address(found, known))
-    return observation._replace(evidence=evidence, advice=advice)
-
-
-def _fault_address(found: Evidence, known: Evidence) -> int | None:
-    """The unwinder finds a fault's address only in a handler's frame."""
-    if found.fault_address is None and found.signal == known.signal and known.signal in ("SIGSEGV", "SIGBUS"):
-        return known.fault_address
-    return found.fault_address
-
-
-def _stuck_request(pid: int, in_handler: bool) -> Request:
-    """Under our handler of SIGTERM, the stack that matters begins at the signal, as after a fault."""
-    return Request(pid) if in_handler else Request(pid, pid, stuck=True)
+    def _read(self, owner: Watched, request: Request, known: Evidence, reader: ProcessReader) -> Observation:
+        pid, progress = request.pid, owner.shared.progress
+        if request.registers is None:
+            procfs.send(pid, signal.SIGSTOP)
+            handled = self._tracing.release(pid)
+            request = request._replace(handled_faults=request.handled_faults or handled)
+            procfs.wait_until_stopped(pid)
+        known = replace(known, resident_bytes=procfs.resident_bytes(pid))
+        if pid != owner.pid:
+            is_own_fork = procfs.is_bare_fork(pid) and procfs.parent_of(pid) == owner.pid
+            known = replace(known, forked_from_threads=is_own_fork and progress.forked_with_threads)
+            if ptrace.only_ancestors_may_trace():
+                ptrace.open_to_helpers(pid)
+                procfs.wait_until_stopped(pid)
+        observation = observe(owner.shared, known)._replace(
+            pid=0 if pid == owner.pid else pid, diverted=_diverted(pid), secrets=_secrets_of(pid, owner.pid)
+        )
+        try:
+            found, advice = reader.perform(request, known, None, progress.expected_death if pid == owner.pid else None)
+        except Exception as error:  # A fault of ours must not cost the crash.
+            found, advice = (
+                replace(known, notes=(*known.notes, f"{NO_FRAMES} reading the process failed: {error!r}")),
+                (),
+            )
+        return observation._replace(evidence=found, advice=advice)
 
 
 @contextlib.contextmanager
 def _inspecting(owner: Watched) -> Iterator[None]:
+    """Keep the time that reading takes from counting against the limit of a test that goes on."""
     others_are_queued, began = owner.shared.watcher.inspecting, time.monotonic()
     owner.shared.watcher.inspecting = True
     try:
         yield
     finally:
-        owner.excuse(time.monotonic() - began)  # Our time is not the test's.
+        owner.excuse(time.monotonic() - began)
         owner.shared.watcher.inspecting = others_are_queued
 
 
-def _announce(pid: int, observation: Observation) -> None:
-    """Whoever waits for that process may now wait for ever, so this cannot be left to the report."""
+def _announce(observation: Observation) -> None:
+    """Tell the user at once that a worker has died, since whoever waits for it may now wait for ever."""
     during = f" of {observation.nodeid}" if observation.nodeid else ""
     crash = analyse(masked(observation.evidence, observation.secrets))
-    notice = f"\npytest-nativecrash: subprocess {pid}{during} died: {headline(crash)}\n"
+    notice = f"\npytest-nativecrash: subprocess {observation.pid}{during} died: {headline(crash)}\n"
     with ignoring(OSError):
         os.write(2, printable(notice).encode())
 
 
 def _secrets_of(*pids: int) -> frozenset[str]:
-    """A secret that a test has put into its own environment is known only to that process."""
-    return frozenset(secrets_in_words([entry for pid in set(pids) for entry in variables_of(pid)]))
-
-
-def _named_in(dump: bytes) -> Evidence:
-    if dump.startswith(TERMINATED):
-        return Evidence(signal="SIGTERM")
-    if not dump.startswith(BANNER):
-        return Evidence(kind="exit")
-    name = dump.replace(BANNER, b"")
-    return Evidence(signal=next((known for text, known in _SIGNAL_OF_BANNER.items() if name.startswith(text)), None))
+    """Find the secrets in those processes' own environments, where a test may have put some."""
+    return frozenset(secrets_in_words([entry for pid in set(pids) for entry in procfs.variables_of(pid)]))
 
 
 def _diverted(pid: int) -> bytes:
-    """pytest's fixtures capture into files that have no name."""
+    """Read the output that a fixture such as `capfd` has captured, into files that have no name."""
     tails = []
     for path in (f"/proc/{pid}/fd/1", f"/proc/{pid}/fd/2"):
         with ignoring(OSError):

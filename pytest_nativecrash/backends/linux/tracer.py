@@ -1,103 +1,416 @@
-"""Traces the programs that a process under gdb starts, up to the signal that would end them.
+"""The tracer: a helper process that follows processes with ptrace, and stops each one at its death.
 
-No handler of ours survives their `exec`. gdb itself would stop the test and all of them for each one's events.
+It is a process of its own so that no traced thread waits while the watcher is busy. Runtimes such as the JVM handle
+faults in their normal work, so it lets every handler run, and judges only a signal that kills, or the exit.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+import collections
+import functools
+import struct
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from ...process.debug_log import ignoring
-from ...process.status import Progress
-from ...process.stdlib import signal, time
+from ...process.shared_state import Address, SharedState
+from ...process.status import Phase, Progress, Stage
+from ...process.stdlib import ctypes, open, os, pickle, select, signal, socket, time
 from . import procfs, ptrace
-from .libc import PARKED_SIGNALS
+from .libc import IS_ARM, PARKED_SIGNALS, libc
+from .ptrace import PROGRAM_COUNTER, STACK_POINTER, SYSTEM_CALL, Stop
 
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-_PATIENCE = 2.0
+# Python ends by SIGINT after a KeyboardInterrupt, which is no crash. The others end no process.
+_NO_DEATH = (signal.SIGINT, signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH, *_STOPPING)
+# These are the system calls `exit`, which ends one thread, `exit_group`, and `kill`, `tkill` and `tgkill`.
+_EXIT_THREAD, _EXIT_PROCESS, _KILLS = (93, 94, (129, 130, 131)) if IS_ARM else (60, 231, (62, 200, 234))
+_THREAD_EVENTS = (ptrace.EVENT_CLONE, ptrace.EVENT_EXEC, ptrace.EVENT_EXIT)
+_FORK_EVENTS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK)
+# A thread may be in a system call that nothing interrupts.
+_STOP_SECONDS = 2
+_STOPS_BETWEEN_REQUESTS = 100
+_FAULTS_KEPT_PER_THREAD = 4
+_HANDLER_STACK = 1 << 18
+# The names of a program's dynamic symbols lie near the start of its file.
+_SYMBOL_BYTES = 1 << 22
+_LENGTH = struct.Struct("I")
 
 
-class ProgramFault(NamedTuple):
-    """The process is stopped and traced no longer. It has still to be sent the signal."""
+class Trace(NamedTuple):
+    """Asks to trace a watched process."""
 
     pid: int
-    thread: int
-    signal: signal.Signals
+    shared: Address
+    #: The user has asked for tracing, so the processes that it starts are traced too.
+    is_asked_for: bool
+    is_script: bool
+    #: Stop it before `_exit`, for gdb, which cannot attach once the exit has begun.
+    stops_before_exit: bool
+
+
+class Release(NamedTuple):
+    """Asks to detach from one process, or from all."""
+
+    pid: int | None
+
+
+#: Each entry has the program counter, the stack pointer and the signal's name, as the unwinder takes them.
+FaultPlaces = tuple[tuple[int, int, str], ...]
+
+
+class Reply(NamedTuple):
+    #: This says why the process is not traced.
+    refusal: str | None = None
+    #: These are of the process that has been released.
+    handled_faults: FaultPlaces = ()
+
+
+class HandledFault(NamedTuple):
+    """A fault signal that went to a handler."""
+
+    signal: int
     fault_address: int | None
+    program_counter: int
+    stack_pointer: int
 
 
-class Followed:
-    def __init__(self) -> None:
-        #: Thread -> its process.
-        self._threads: dict[int, int] = {}
+class Dying(NamedTuple):
+    """Tells of a process that is stopped at its death."""
 
-    def __bool__(self) -> bool:
-        return bool(self._threads)
+    pid: int
+    #: This is the watched process that it is, or descends from.
+    owner: int
+    thread: int
+    #: This is 0 for an exit.
+    signal: int
+    handled_faults: FaultPlaces
+    fault_address: int | None = None
+    stack_pointer: int | None = None
+    #: With these, the exit has begun, and goes on at `Release`. Without, the process is traced no longer, and waits
+    #: for its signal and SIGCONT.
+    registers: dict[int, list[int]] | None = None
+    #: The exit is a death only if the stack shows that a handler of a fault has called it.
+    may_be_ordinary: bool = False
 
-    def adopt(self, progress: Progress, pid: int, let_go: Callable[[], None]) -> None:
-        """Takes a new process over from gdb, unless it may be one of ours, which needs a tracer of its own."""
-        if not progress.runs_users_code:
-            let_go()
-            return
-        procfs.send(pid, signal.SIGSTOP)
+    @property
+    def signal_name(self) -> str:
+        return _name_of(self.signal)
+
+
+class SteppedAside(NamedTuple):
+    """Tells that a watched process is traced no longer."""
+
+    owner: int
+    reason: str
+
+
+@dataclass
+class _Process:
+    pid: int
+    #: These are of the watched process that it is, or descends from.
+    order: Trace
+    progress: Progress
+    exit_address: int = 0
+    #: The thread with the latest fault comes last.
+    handled: dict[int, collections.deque[HandledFault]] = field(default_factory=dict)
+    #: These threads have stopped, and have not been let go on.
+    stops: dict[int, Stop] = field(default_factory=dict)
+
+    @property
+    def is_watched(self) -> bool:
+        return self.pid == self.order.pid
+
+    @property
+    def may_exit(self) -> bool:
+        if not self.is_watched or self.progress.means_to_exit:
+            return True
+        return self.order.is_script and (self.progress.phase == Phase.EXIT or not self.order.is_asked_for)
+
+    @property
+    def fault_places(self) -> FaultPlaces:
+        faults = (fault for of_thread in self.handled.values() for fault in of_thread)
+        return tuple((fault.program_counter, fault.stack_pointer, _name_of(fault.signal)) for fault in faults)
+
+    def dying(self, thread: int, number: int, **details: Any) -> Dying:
+        return Dying(self.pid, self.order.pid, thread, number, self.fault_places, **details)
+
+
+class Tracer:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._processes: dict[int, _Process] = {}
+        self._threads: dict[int, _Process] = {}
+        self._declares_tracer = ptrace.only_ancestors_may_trace()
+
+    def answer(self, request: Trace | Release) -> None:
+        reply = Reply()
+        if isinstance(request, Trace):
+            reply = Reply(self._trace(request))
+        else:
+            for process in [one for one in self._processes.values() if request.pid in (None, one.pid)]:
+                self._release(process)
+                reply = Reply(handled_faults=process.fault_places)
+        send(self._connection, reply)
+
+    def handle_next_stop(self) -> bool:
+        """Return False if no thread has stopped."""
         try:
-            let_go()
-            deadline = time.monotonic() + _PATIENCE
-            while procfs.state(pid) not in ("T", "Z", "") and time.monotonic() < deadline:
-                time.sleep(0.0005)
-            with ignoring(OSError):
-                if ptrace.seize(pid, with_offspring=True):
-                    self._threads[pid] = pid
-        finally:
-            procfs.send(pid, signal.SIGCONT)
+            tid, stop = ptrace.next_change()
+        except ChildProcessError:
+            return False
+        if tid and stop is None:
+            self._forget_thread(tid)
+        elif stop and (process := self._threads.get(tid) or self._adopt(tid, stop)):
+            self._handle(process, tid, stop)
+        elif stop:
+            ptrace.detach(tid, stop.pending_signal)
+        return bool(tid)
 
-    def poll(self) -> ProgramFault | None:
-        """Lets each thread go on from every stop but a fatal one."""
-        for tid in list(self._threads):
-            while stop := self._next_stop(tid):
-                if fault := self._fault_at(tid, stop):
-                    # To this very thread: while another took the signal, it would fault again with no tracer.
-                    self._detach(tid, signal.SIGSTOP)
-                    self.release(fault.pid)
-                    return fault
-                if stop.event == ptrace.EVENT_STOP and stop.signal in _STOPPING:
-                    ptrace.stay_stopped(tid)
-                else:
-                    ptrace.resume(tid, stop.pending_signal)
-        return None
-
-    def release(self, pid: int | None = None) -> None:
-        """One process, so that the unwinder can trace it, or all."""
-        deadline = time.monotonic() + _PATIENCE
-        while threads := [tid for tid, process in self._threads.items() if pid in (None, process)]:
+    def _trace(self, order: Trace) -> str | None:
+        pid = order.pid
+        if _checks_leaks(pid):
+            return "LeakSanitizer cannot run under a tracer"
+        process = self._processes.setdefault(pid, _Process(pid, order, Progress()))
+        process.order, process.progress = order, SharedState(order.shared).progress
+        if order.stops_before_exit:
+            process.exit_address = procfs.same_address_in(pid, ctypes.cast(libc["_exit"], ctypes.c_void_p).value or 0)
+        seen: set[int] = set()
+        # A thread that is not traced yet may start another meanwhile.
+        while threads := set(procfs.thread_ids(pid)) - seen:
+            seen |= threads
             for tid in threads:
-                if stop := self._next_stop(tid):
-                    self._detach(tid, stop.pending_signal)
-                else:
+                try:
+                    ptrace.seize(tid, _THREAD_EVENTS + (_FORK_EVENTS if order.is_asked_for else ()))
+                except OSError:
+                    if (tracer := procfs.tracer_of(tid)) != os.getpid():
+                        self._release(process)
+                        return f"another debugger (pid {tracer}) is attached" if tracer else "ptrace was refused"
+                if process.exit_address:  # Only a stopped thread can be given the breakpoint.
                     ptrace.interrupt(tid)
-            if time.monotonic() > deadline:  # in a system call that nothing interrupts
-                return
-            time.sleep(0.0005)
-
-    def _next_stop(self, tid: int) -> ptrace.Stop | None:
-        with ignoring(ChildProcessError):
-            stop = ptrace.next_stop(tid)
-            if stop and stop.event in ptrace.BIRTHS and (born := ptrace.newborn(tid)):
-                self._threads[born] = int(procfs.status_field(born, "Tgid") or born)
-            return stop
-        self._threads.pop(tid, None)
         return None
 
-    def _fault_at(self, tid: int, stop: ptrace.Stop) -> ProgramFault | None:
-        if stop.event or stop.signal not in PARKED_SIGNALS:
-            return None
-        pid, origin = self._threads[tid], ptrace.origin(tid)
-        is_handled = stop.signal in procfs.signals_in(tid, "SigCgt") | procfs.signals_in(tid, "SigIgn")
-        if is_handled or origin.sender not in (None, pid):  # What another process sends is no fault.
-            return None
-        return ProgramFault(pid, tid, signal.Signals(stop.signal), origin.fault_address)
+    def _adopt(self, tid: int, stop: Stop) -> _Process | None:
+        """Find the process of a thread at its first stop, which may be reported before the fork that made it."""
+        pid = int(procfs.status_field(tid, "Tgid") or 0)
+        if pid == tid and pid not in self._processes and stop.event == ptrace.EVENT_STOP:
+            self._note_child(self._processes.get(procfs.parent_of(pid)), pid)
+        if process := self._processes.get(pid):
+            self._threads[tid] = process
+            if self._declares_tracer and pid == tid and not process.is_watched and stop.event == ptrace.EVENT_STOP:
+                ptrace.declare_tracer(tid, os.getppid())
+        return process
 
-    def _detach(self, tid: int, pending: int) -> None:
-        ptrace.detach(tid, pending)
-        del self._threads[tid]
+    def _note_child(self, parent: _Process | None, pid: int) -> None:
+        # A watched process that is itself a watcher has a tracer of its own for its children.
+        if parent and not (parent.is_watched and parent.progress.delegated) and procfs.tracer_of(pid) == os.getpid():
+            self._processes.setdefault(pid, _Process(pid, parent.order, parent.progress))
+
+    def _handle(self, process: _Process, tid: int, stop: Stop) -> None:
+        process.stops[tid] = stop
+        if stop.event == ptrace.EVENT_EXIT:
+            self._at_exit(process, tid)
+        elif stop.event == ptrace.EVENT_EXEC:
+            self._at_exec(process)
+        elif stop.event in _FORK_EVENTS:
+            self._note_child(process, ptrace.event_message(tid))
+        elif stop.event == ptrace.EVENT_STOP and process.exit_address:
+            ptrace.set_breakpoint(tid, process.exit_address)
+        elif stop.pending_signal and stop.signal not in _NO_DEATH:
+            self._at_signal(process, tid, stop.signal)
+        if stop.event != ptrace.EVENT_EXIT and (waiting := process.stops.pop(tid, None)):
+            if waiting.event == ptrace.EVENT_STOP and waiting.signal in _STOPPING:
+                ptrace.stay_stopped(tid)
+            else:
+                ptrace.resume(tid, waiting.pending_signal)
+
+    def _at_signal(self, process: _Process, tid: int, number: int) -> None:
+        if not (words := ptrace.registers(tid)):  # It has just been killed.
+            return
+        origin = ptrace.origin(tid)
+        fault = HandledFault(number, origin.fault_address, words[PROGRAM_COUNTER], words[STACK_POINTER])
+        is_own_fault = number in PARKED_SIGNALS and origin.sender in (None, process.pid)
+        if number == signal.SIGTRAP and fault.program_counter == process.exit_address != 0:
+            ptrace.set_breakpoint(tid, 0)
+            process.stops[tid] = Stop(0, 0)
+            if not process.may_exit:
+                self._hand_over(process, process.dying(tid, 0))
+        elif not _is_fatal(tid, number):
+            if is_own_fault:
+                earlier = process.handled.pop(tid, ())
+                process.handled[tid] = collections.deque([*earlier, fault], _FAULTS_KEPT_PER_THREAD)
+        elif is_own_fault or (process.is_watched and not (process.order.is_script or process.may_exit)):
+            process.stops[tid] = Stop(0, 0)  # The watcher sends the signal again once it has read the process.
+            self._stop_all(process)
+            self._hand_over(process, _death_by(fault, process, tid, was_sent=origin.sender is not None))
+
+    def _hand_over(self, process: _Process, dying: Dying) -> None:
+        """Leave the process stopped and untraced, so that the unwinder or gdb can attach to it."""
+        self._stop_all(process)
+        procfs.send(process.pid, signal.SIGSTOP)
+        self._release(process)
+        send(self._connection, dying)
+
+    def _at_exit(self, process: _Process, tid: int) -> None:
+        words, number = ptrace.registers(tid), ptrace.event_message(tid) & 0x7F
+        ends_alone = not number and words and words[SYSTEM_CALL] == _EXIT_THREAD
+        if ends_alone or (process.may_exit and not process.handled):
+            ptrace.detach(tid)
+            self._forget_thread(tid, ends_process=not ends_alone)
+            return
+        self._stop_all(process)
+        registers = {thread: words for thread in process.stops if (words := ptrace.registers(thread))}
+        culprit = _thread_that_ended(registers, number)
+        faults = process.handled.get(culprit or 0, ())
+        if culprit and (not process.may_exit or any(_may_be_at(fault, culprit) for fault in faults)):
+            dying = process.dying(culprit, number, registers=registers, may_be_ordinary=process.may_exit)
+            send(self._connection, dying)
+        else:
+            self._release(process)
+
+    def _at_exec(self, process: _Process) -> None:
+        process.handled.clear()
+        process.exit_address = 0
+        if (process.is_watched and process.progress.stage == Stage.REPLACED) or _checks_leaks(process.pid):
+            self._release(process)
+        elif not process.is_watched and b"\0ptrace\0" in _telling_symbols(process.pid):
+            # A debugger may be meant to attach to any of its relatives, and each can have only one tracer.
+            name = procfs.read(f"/proc/{process.pid}/comm").strip()
+            send(self._connection, SteppedAside(process.order.pid, f"it had started a debugger, {name}"))
+            relatives = [one for one in self._processes.values() if one.order.pid == process.order.pid]
+            for relative in sorted(relatives, key=lambda one: one is process):
+                self._release(relative)
+
+    def _stop_all(self, process: _Process) -> None:
+        deadline, seen = time.monotonic() + _STOP_SECONDS, set(process.stops)
+        while threads := set(procfs.thread_ids(process.pid)) - seen:
+            seen |= threads
+            for tid in [tid for tid in threads if ptrace.interrupt(tid)]:
+                if stop := ptrace.wait_for_stop(tid, deadline):
+                    process.stops[tid] = stop
+
+    def _release(self, process: _Process) -> None:
+        self._stop_all(process)
+        for tid, stop in process.stops.items():
+            if process.exit_address:
+                ptrace.set_breakpoint(tid, 0)
+            # A thread's own fault comes again when the thread runs on. Now it would kill the process unread.
+            is_fault = stop.pending_signal in PARKED_SIGNALS and ptrace.origin(tid).sender is None
+            repeats = is_fault and (stop.signal != signal.SIGTRAP or process.exit_address)
+            ptrace.detach(tid, 0 if repeats else stop.pending_signal)
+        process.stops.clear()
+        self._forget(process)
+
+    def _forget_thread(self, tid: int, ends_process: bool = False) -> None:
+        if process := self._threads.pop(tid, None) or self._processes.get(tid):
+            process.handled.pop(tid, None)
+            process.stops.pop(tid, None)
+            if ends_process or (tid == process.pid and len(procfs.thread_ids(tid)) <= 1):
+                self._forget(process)
+
+    def _forget(self, process: _Process) -> None:
+        """Drop a process. Any of its threads that stops later is unknown, and so is detached."""
+        self._processes.pop(process.pid, None)
+        self._threads = {tid: other for tid, other in self._threads.items() if other is not process}
+
+
+def _name_of(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"SIG{number}")
+
+
+def _is_fatal(tid: int, number: int) -> bool:
+    return number not in procfs.signals_in(tid, "SigCgt") and number not in procfs.signals_in(tid, "SigIgn")
+
+
+def _death_by(fault: HandledFault, process: _Process, tid: int, was_sent: bool) -> Dying:
+    """Trace a fatal signal back to the fault that led to it, if that one went to a handler."""
+    for thread, earlier in reversed(process.handled.items()):
+        last = earlier[-1]
+        # When there is no stack left to run a handler on, the kernel sends a second signal with no address.
+        is_repeated = thread == tid and last == fault._replace(fault_address=last.fault_address)
+        # A handler may end by sending its signal to the whole process, as glog's does, and any thread may get it.
+        if is_repeated or (was_sent and last.signal == fault.signal and _may_be_at(last, thread)):
+            tid, fault = thread, last
+            break
+    return process.dying(tid, fault.signal, fault_address=fault.fault_address, stack_pointer=fault.stack_pointer)
+
+
+def _may_be_at(fault: HandledFault, tid: int) -> bool:
+    """Tell whether a stopped thread is back at that fault, or may still be in its handler.
+
+    The registers that the kernel saved for the handler may also be left over on the stack. The unwinder knows for sure.
+    """
+    if not (words := ptrace.registers(tid)):
+        return False
+    place = fault.stack_pointer, fault.program_counter
+    stack = procfs.read_memory(tid, words[STACK_POINTER], _HANDLER_STACK)
+    return place == (words[STACK_POINTER], words[PROGRAM_COUNTER]) or struct.pack("QQ", *place) in stack
+
+
+def _thread_that_ended(registers: dict[int, list[int]], number: int) -> int | None:
+    """Find the thread that has ended its own process, with that signal or else by an exit."""
+    if number == signal.SIGSYS and len(registers) == 1:  # A seccomp filter kills with no stop at the signal.
+        return next(iter(registers))
+    calls = {0: (_EXIT_PROCESS,), signal.SIGKILL.value: _KILLS}.get(number, ())
+    return next((tid for tid, words in registers.items() if words[SYSTEM_CALL] in calls), None)
+
+
+def _checks_leaks(pid: int) -> bool:
+    """Tell whether LeakSanitizer will run in a process. It traces the process itself, and fails it if it cannot."""
+    variables = dict(entry.partition("=")[::2] for entry in procfs.read(f"/proc/{pid}/environ").split("\0"))
+    is_preloaded = any(name in variables.get("LD_PRELOAD", "") for name in ("asan", "lsan"))
+    is_linked = bool({b"__asan_init", b"__lsan_init"} & _telling_symbols(pid))
+    is_off = any("detect_leaks=0" in variables.get(name, "") for name in ("ASAN_OPTIONS", "LSAN_OPTIONS"))
+    return (is_preloaded or is_linked) and not is_off
+
+
+def _telling_symbols(pid: int) -> frozenset[bytes]:
+    """Return those symbols of a process's executable that mark it as a sanitizer's or as a debugger."""
+    with ignoring(OSError):
+        return _symbols_of(os.readlink(f"/proc/{pid}/exe"), os.stat(f"/proc/{pid}/exe").st_mtime_ns)
+    return frozenset()
+
+
+@functools.cache
+def _symbols_of(path: str, _version: int) -> frozenset[bytes]:
+    with open(path, "rb") as file:
+        start = file.read(_SYMBOL_BYTES)
+    return frozenset(name for name in (b"__asan_init", b"__lsan_init", b"\0ptrace\0") if name in start)
+
+
+def send(connection: socket.socket, message: object) -> None:
+    data = pickle.dumps(message)
+    connection.sendall(_LENGTH.pack(len(data)) + data)
+
+
+def receive(connection: socket.socket) -> Any:
+    """Read exactly one message, so that the socket stays readable if another has come. Its end raises EOFError."""
+
+    def read(size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (more := connection.recv(size - len(data))):
+                raise EOFError
+            data += more
+        return data
+
+    return pickle.loads(read(*_LENGTH.unpack(read(_LENGTH.size))))
+
+
+def serve() -> None:
+    """Run the tracer until its watcher closes the socket on standard input."""
+    connection = socket.socket(fileno=0)
+    tracer = Tracer(connection)
+    # The kernel announces each stop with SIGCHLD, which Python turns into a byte in this pipe.
+    wakeups, writer = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+    with ignoring(EOFError, ConnectionError):
+        while True:
+            is_busy = all(tracer.handle_next_stop() for _ in range(_STOPS_BETWEEN_REQUESTS))
+            ready, _, _ = select.select([0, wakeups], [], [], 0 if is_busy else None)
+            if wakeups in ready:
+                os.read(wakeups, 1 << 16)
+            if 0 in ready:
+                tracer.answer(receive(connection))

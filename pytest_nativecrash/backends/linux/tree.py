@@ -1,4 +1,4 @@
-"""Reads the processes that a stuck one has started. docs/hangs.md states the limits."""
+"""Finds and reads the processes that a stuck one has started."""
 
 from __future__ import annotations
 
@@ -19,15 +19,17 @@ MOST_PROCESSES = 32
 _MOST_SECONDS = 30
 # Docker and CI runners send SIGKILL about ten seconds after SIGTERM, and the reports are still to be written.
 _MOST_SECONDS_WHEN_CANCELLED = 3
-#: multiprocessing's servants and our own tools, by their command lines.
-_NOT_THE_TESTS = re.compile(r"from multiprocessing\.\w+_tracker import|pytest_nativecrash\.unwind|--interpreter=mi ")
+#: These are the command lines of multiprocessing's helpers and of our own.
+_NOT_THE_TESTS = re.compile(
+    r"from multiprocessing\.\w+_tracker import|pytest_nativecrash\.\S+\.serve\(\)|--interpreter=mi "
+)
 _FORK_SERVER = "from multiprocessing.forkserver import"
 
 
 class Member(NamedTuple):
     pid: int
     command: tuple[str, ...]
-    #: It is of an earlier test or of a wider fixture.
+    #: An earlier test or a wider fixture has started it.
     is_older: bool
     was_stopped: bool
 
@@ -36,14 +38,14 @@ class Tree:
     """The descendants of `owner`, stopped all at once, so that they are read as of one moment."""
 
     def __init__(self, owner: Watched, watched: Collection[int]) -> None:
-        """`watched` have trees of their own."""
+        """Stop the descendants, except the `watched` ones, which have trees of their own."""
         self._owner = owner
         self.members = members_of(owner, watched)
         for member in self.members:
             procfs.send(member.pid, signal.SIGSTOP)
 
     def read(self, known: Evidence, observe: Callable[[int, Evidence], Observation]) -> Evidence:
-        """Posts their observations, and returns `known` with what the owner's record should say of them."""
+        """Post their observations, and return `known` with what the owner's record should say of them."""
         deadline = time.monotonic() + (_MOST_SECONDS_WHEN_CANCELLED if known.kind == "killed" else _MOST_SECONDS)
         places, terminated, done = [], [], 0
         for member in self.members:
@@ -79,7 +81,7 @@ class Tree:
 
 
 def members_of(owner: Watched, watched: Collection[int]) -> list[Member]:
-    """Those that the running test has started come first."""
+    """List a process's descendants, with those that the running test has started first."""
     began = owner.shared.progress.test_began
     members = []
     for pid in procfs.dependants(owner.pid, owner.shared.folder, spared=watched):

@@ -1,15 +1,14 @@
-"""gdb from the start, at a prompt and for cores."""
+"""gdb on top of the tracer, at a prompt and for cores."""
 
 import os
 import re
 import shlex
-import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from ...support import GUARD, ISOLATE, XDIST, blamed, by_id, every_mode, is_running, native_line, need, wait_for
+from ...support import GUARD, ISOLATE, XDIST, blamed, by_id, every_mode, native_line, need
 
 ATTACH, PROMPT = "--native-crash-gdb=attach", "--native-crash-gdb=prompt"
 CRASH = "from faults import lib\ndef test_it(): lib.null_pointer()\ndef test_next(): assert lib.read_current() == 1"
@@ -84,23 +83,6 @@ def test_gdb_that_never_attaches_costs_only_its_detail(project, behaviour, reaso
     assert run.outcomes == {"test_it": "failure", "test_next": "passed"}
     assert (blamed(run.crash()), run.crash().stack_source) == ("paint::blue_of", "live")
     assert reason in run.failure("test_it").text
-
-
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["dies", "hangs"])
-@pytest.mark.parametrize(("call", "status"), [("null_pointer", 1), ("read_current", 0)])
-def test_gdb_that_fails_later_leaves_nothing_stopped(project, number, call, status):
-    run = project.write(f"""
-        import os, re, time
-        from faults import lib
-        def test_it():
-            tracer = re.search(r"TracerPid:\\s+(\\d+)", open("/proc/self/status").read())[1]
-            assert tracer != "0"
-            open("pid", "w").write(tracer)
-            os.kill(int(tracer), {number:d}); time.sleep(0.5)
-            lib.{call}()
-    """).run(ATTACH, "-onative_crash_tool_timeout=3")
-    assert (run.status, [blamed(crash) for crash in run.crashes]) == (status, ["paint::blue_of"] * status)
-    assert wait_for(lambda: not is_running(int(project.read("pid"))), 10)
 
 
 @pytest.mark.parametrize("flag", [ATTACH, PROMPT, "--native-crash-cores=cores"])

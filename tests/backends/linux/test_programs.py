@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from ...support import GUARD, ISOLATE, blamed, every_mode, need
+from ...support import GUARD, ISOLATE, blamed, by_id, every_mode, need
 
-ATTACH = "--native-crash-gdb=attach"
+TRACE = "--native-crash-trace"
 TOOL = """
 #include <cstring>
 extern "C" int null_pointer(), fails_assert(), faults_in_thread(), start_probing_runtime(), probe();
@@ -40,7 +40,7 @@ def test_fault_has_a_record_and_fails_nothing(run_tests, tool, flags):
     run = run_tests({"it": "assert subprocess.run([TOOL, 'null']).returncode == -11"}, *flags)
     assert run.status == 0
     assert (run.crash().process, run.crash().signal, run.crash().command) == ("subprocess", "SIGSEGV", (tool, "null"))
-    assert ATTACH in run.output
+    assert "attach-gdb" in by_id(run.crash().advice)
 
 
 def test_what_it_printed_is_found_wherever_it_went(run_tests):
@@ -68,9 +68,8 @@ def test_program_of_asyncio(run_tests):
     assert run_tests({"it": body}, GUARD).crash().signal == "SIGSEGV"
 
 
-@pytest.mark.parametrize("flag", [GUARD, ATTACH])
+@pytest.mark.parametrize("flag", [GUARD, TRACE])
 def test_ordinary_ends_are_no_crash(run_tests, flag):
-    need("gdb")
     server = "p = subprocess.Popen(['sleep', '100'], start_new_session=True)"
     ends = {
         "terminate": f"{server}; p.terminate(); assert p.wait() == -15",
@@ -90,16 +89,14 @@ def test_record_outlives_the_test(run_tests):
 
 
 @pytest.mark.parametrize("flags", [(), (ISOLATE,), ("-p", "xdist", "-n1")], ids=["guard", "isolate", "xdist"])
-def test_attach_gives_one_record_with_the_stack(run_tests, tool, flags):
-    need("gdb")
-    run = run_tests({"it": "assert subprocess.run([TOOL, 'null']).returncode == -11"}, ATTACH, *flags)
+def test_tracing_gives_one_record_with_the_stack(run_tests, tool, flags):
+    run = run_tests({"it": "assert subprocess.run([TOOL, 'null']).returncode == -11"}, TRACE, *flags)
     assert run.status == 0
     assert (blamed(run.crash()), run.crash().fault_address) == ("paint::blue_of", "0x10")
     assert run.crash().command == (tool, "null")
 
 
-def test_attach_follows_threads_shells_forks_and_handlers(run_tests):
-    need("gdb")
+def test_tracing_follows_threads_shells_forks_and_handlers(run_tests):
     code = "import faults; faults.lib.null_pointer()"
     ways = {
         "thread": "subprocess.run([TOOL, 'thread'])",
@@ -108,27 +105,24 @@ def test_attach_follows_threads_shells_forks_and_handlers(run_tests):
         "python": f"subprocess.run([{sys.executable!r}, '-X', 'faulthandler', '-c', {code!r}])",
         "fork": "import faults; os.waitpid(os.fork() or faults.lib.null_pointer(), 0)",
     }
-    run = run_tests(ways, ATTACH)
+    run = run_tests(ways, TRACE)
     assert {name: blamed(run.crash(f"test_{name}")) for name in ways} == dict.fromkeys(ways, "paint::blue_of")
 
 
-def test_attach_keeps_the_message(run_tests):
-    need("gdb")
-    crash = run_tests({"it": "subprocess.run([TOOL, 'assert'], capture_output=True)"}, ATTACH).crash()
+def test_tracing_keeps_the_message(run_tests):
+    crash = run_tests({"it": "subprocess.run([TOOL, 'assert'], capture_output=True)"}, TRACE).crash()
     assert (crash.kind, blamed(crash)) == ("check-failed", "paint::set_alpha")
     assert "alpha <= 255" in crash.message
 
 
-def test_attach_reads_a_stuck_program(run_tests):
-    need("gdb")
+def test_tracing_reads_a_stuck_program(run_tests):
     body = "subprocess.run([sys.executable, '-c', 'import faults; faults.lib.deadlock()'])"
-    run = run_tests({"it": body}, ATTACH, "--native-crash-timeout=4")
+    run = run_tests({"it": body}, TRACE, "--native-crash-timeout=4")
     assert blamed(run.crashes[1]) == "paint::lock_palette_twice"
 
 
-def test_attach_keeps_a_faulting_thread_from_running_on_before_the_others_have_stopped(run_tests):
-    need("gdb")
-    run = run_tests({f"try{number}": "subprocess.run([TOOL, 'thread'])" for number in range(25)}, ATTACH)
+def test_tracing_keeps_a_faulting_thread_from_running_on_before_the_others_have_stopped(run_tests):
+    run = run_tests({f"try{number}": "subprocess.run([TOOL, 'thread'])" for number in range(25)}, TRACE)
     assert [crash.culprit and blamed(crash) for crash in run.crashes] == ["paint::blue_of"] * 25
 
 

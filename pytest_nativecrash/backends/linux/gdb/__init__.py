@@ -1,1 +1,1 @@
-"""Drives gdb: for stacks, from the start, for a core or at a prompt."""
+"""Drives gdb on a stopped process, for stacks with values, for a core file or at a prompt."""

@@ -1,6 +1,6 @@
-"""Core files, written by gdb so that `core_pattern` has no say.
+"""Lets the user look into a dying process with gdb: at a prompt now, or later in a core file.
 
-An interactive gdb on a held process.
+gdb writes the core file, so that the system's `core_pattern` has no say.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ class Cores:
         self._saved: dict[str, Advice] = {}
 
     def save(self, pid: int, crash: Crash, attached_gdb: Callable[[], Gdb]) -> Advice:
-        """Saves one core for each signature. The advice says how to open it, or why there is none."""
+        """Save one core for each signature. The advice says how to open it, or why there is none."""
         if crash.signature not in self._saved:
             name = f"core.{crash.kind}.{hashlib.sha256(os.fsencode(crash.signature)).hexdigest()[:12]}"
             path = os.path.join(self._folder, name)
@@ -56,7 +56,7 @@ def open_prompt(
 ) -> None:
     environment = {name: value for name, value in os.environ.items() if debuginfod or name != "DEBUGINFOD_URLS"}
     commands = [f"thread {thread_number}", f"frame {frame_level}"] if thread_number else []
-    # After the user's init files, so that quitting asks no question whatever they say.
+    # These run after the user's init files, so that quitting asks no question whatever they say.
     words = [word for command in ("set confirm off", *commands) for word in ("-ex", command)]
     quiet = [
         "-iex",
@@ -69,7 +69,7 @@ def open_prompt(
     # Ctrl-C at the prompt is meant for gdb alone.
     handler = signal.signal(signal.SIGINT, lambda *_: None)
     try:
-        # Not the standard streams, which pytest may have captured.
+        # pytest may have captured the standard streams.
         with open("/dev/tty", "r+b", buffering=0) as terminal:
             terminal.write(f"\n{headline}\nEntering gdb; `quit` goes on with the tests.\n".encode(errors="replace"))
             command = [program, "-q", *quiet, "-p", str(pid), *words]

@@ -1,4 +1,4 @@
-"""One gdb attached to one process, driven through GDB/MI."""
+"""Attaches gdb to one stopped process, and drives it through GDB/MI."""
 
 from __future__ import annotations
 
@@ -22,7 +22,6 @@ _FRAMES_WITH_VALUES = 16
 _MOST_VALUES = 12
 _LONGEST_VALUE = 100
 _SIGNAL_FRAME = "<signal handler called>"
-_SENT_BY_KERNEL = 0x80
 _THREAD_ID = re.compile(r"(?:LWP |process |Thread \d+\.)(\d+)")
 _SETTINGS = (
     "set confirm off",
@@ -32,8 +31,7 @@ _SETTINGS = (
     "set print max-depth 2",
     "set auto-load libthread-db off",
     "set debuginfod enabled off",
-    # With no files to read, gdb starts at once and sets no breakpoint in the loader.
-    "set sysroot /dev/null",
+    "set sysroot /",
 )
 
 
@@ -50,18 +48,15 @@ class Gdb:
         except OSError as error:
             raise ToolError(f"could not be started: {error}") from None
         self._stream = SocketSpawn(self.tool.socket, maxread=1 << 16)
-        self._stops: list[Record] = []
-        self._has_symbols = False
-        #: LWP -> gdb's own number for the thread.
+        self._has_stopped = False
+        #: This maps each thread's id to gdb's own number for it.
         self.thread_numbers: dict[int, str] = {}
 
-    def attach(self, with_symbols: bool = False) -> None:
-        """gdb learns of code that was compiled at run time only if it has the symbols as it attaches."""
-        if with_symbols:
-            self._has_symbols = True
-            self.console("set sysroot /")
+    def attach(self, with_symbols: bool = True) -> None:
         self.command(f"-target-attach {self.pid}")
-        self.wait_for_stop()
+        deadline = time.monotonic() + self._seconds
+        while not self._has_stopped:
+            self._next_line(deadline)
 
     def use_debuginfod(self) -> None:
         """Let gdb ask the servers in DEBUGINFOD_URLS for the symbols that it has yet to load."""
@@ -86,29 +81,7 @@ class Gdb:
     def console(self, text: str) -> None:
         self.command(f"-interpreter-exec console {_quoted(text)}")
 
-    def wait_for_stop(self) -> Record:
-        deadline = time.monotonic() + self._seconds
-        while not self._stops:
-            self._next_line(deadline)
-        return self._stops.pop(0)
-
-    def poll_stop(self) -> Record | None:
-        while not self._stops and self._read_line(0.001) is not None:
-            pass
-        return self._stops.pop(0) if self._stops else None
-
-    def thread_of(self, stop: Record) -> int:
-        (thread,) = self.command(f"-thread-info {int(stop['thread-id'])}")["threads"]
-        return _lwp(thread) or self.pid
-
-    def fault(self) -> tuple[int | None, int]:
-        """The address that the processor gave for the current signal, if it gave one, and the stack pointer."""
-        code = self._number("$_siginfo.si_code")
-        address = self._number("(unsigned long) $_siginfo._sifields._sigfault.si_addr")
-        return address if 0 < code < _SENT_BY_KERNEL else None, self._number("(unsigned long) $sp")
-
     def stacks(self, stopped_thread: int | None) -> NativeStacks:
-        self._load_symbols()
         threads = self.command("-thread-info")["threads"]
         self.thread_numbers = {lwp: thread["id"] for thread in threads if (lwp := _lwp(thread))}
         return {lwp: self._frames(number, lwp == stopped_thread) for lwp, number in self.thread_numbers.items()}
@@ -121,18 +94,10 @@ class Gdb:
         return " ".join(listing["asm_insns"][0]["inst"].split())
 
     def write_core(self, folder: str, name: str, most_bytes: int) -> None:
-        self._load_symbols()
         resource.prlimit(self.tool.pid, resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
         # gdb's versions differ in how `gcore` reads quotes, so it gets a bare name.
         self.command(f"-environment-cd {_quoted(folder)}")
         self.console(f"gcore {name}")
-
-    def _load_symbols(self) -> None:
-        if not self._has_symbols:
-            self._has_symbols = True
-            self.console("set sysroot /")
-            self.command(f"-file-exec-and-symbols /proc/{self.pid}/exe")
-            self.console("sharedlibrary")
 
     def _frames(self, number: str, is_stopped_thread: bool) -> list[RawFrame]:
         try:
@@ -173,25 +138,17 @@ class Gdb:
                 (arguments if "arg" in entry else variables).append(f"{entry['name']}={shown}")
         return tuple(arguments[:_MOST_VALUES]) or None, tuple(variables[:_MOST_VALUES]) or None
 
-    def _number(self, expression: str) -> int:
-        return int(self.command(f"-data-evaluate-expression {_quoted(expression)}")["value"], 0)
-
     def _next_line(self, deadline: float) -> str:
-        line = self._read_line(max(deadline - time.monotonic(), 0.001))
-        if line is None or time.monotonic() > deadline:
-            raise ToolError(f"gave no answer in {self._seconds:g} s (native_crash_tool_timeout)")
-        return line
-
-    def _read_line(self, seconds: float) -> str | None:
         try:
+            if (seconds := deadline - time.monotonic()) <= 0:
+                raise pexpect.TIMEOUT("")
             self._stream.expect_exact(b"\n", timeout=seconds)
         except pexpect.TIMEOUT:
-            return None
+            raise ToolError(f"gave no answer in {self._seconds:g} s (native_crash_tool_timeout)") from None
         except (pexpect.EOF, OSError):
             raise ToolError("died") from None
         line = cast(bytes, self._stream.before).decode(errors="replace")
-        if line.startswith("*stopped"):
-            self._stops.append(parse_response(line)["payload"] or {})
+        self._has_stopped |= line.startswith("*stopped")
         return line
 
 
@@ -201,6 +158,6 @@ def _lwp(thread: Record) -> int | None:
 
 
 def _quoted(text: str) -> str:
-    """A C string, in which nothing can end the string or the command."""
+    """Quote the text as a C string, in which nothing can end the string or the command."""
     plain = frozenset(range(0x20, 0x7F)) - set(b'"\\')
     return '"' + "".join(chr(byte) if byte in plain else f"\\{byte:03o}" for byte in os.fsencode(text)) + '"'

@@ -1,0 +1,130 @@
+"""The watcher's side of tracing: which processes are traced, and the line to the tracer's process.
+
+A tracer keeps out LeakSanitizer and other debuggers, so a process is traced only if the user has asked for it, if a
+library has taken over a fault signal, or if an earlier process has died unseen. Only in the first case are its programs
+traced too, since a traced setuid program does not get its privileges.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Mapping
+
+from ...process.debug_log import ignoring, log
+from ...process.launcher import WatchOptions
+from ...process.status import Stage
+from ...process.stdlib import os
+from ...process.watcher import Watched
+from .dumps import wait_for_input
+from .tool import Tool, python_command
+from .tracer import Dying, FaultPlaces, Release, Reply, SteppedAside, Trace, receive, send
+
+_REPLY_SECONDS = 60
+_TRACER_FAILED = "the tracer hung or died"
+
+
+class Tracing:
+    def __init__(self, options: WatchOptions, watched: Mapping[int, Watched]) -> None:
+        self._options, self._watched = options, watched
+        self._traces_all = options.traces_from_start
+        self._tool: Tool | None = None
+        self._has_failed = False
+        self._has_tracees = False
+        self._deaths: collections.deque[Dying] = collections.deque()
+        self._announced: set[str] = set()
+        if self._traces_all:  # The tracer then starts while the child does.
+            self._start()
+
+    def descriptors(self) -> list[int]:
+        """List those that have input when `next_death` has work."""
+        return [self._tool.socket.fileno()] if self._tool else []
+
+    @property
+    def has_deaths(self) -> bool:
+        return bool(self._deaths)
+
+    def trace_if_wanted(self, watched: Watched) -> None:
+        options, shared = self._options, watched.shared
+        if watched.observed or not (self._traces_all or shared.progress.has_foreign_handler):
+            return
+        uses_gdb = options.gdb_mode in ("attach", "prompt") or bool(options.cores)
+        self._start()
+        self._has_tracees = True
+        order = Trace(watched.pid, shared.address, options.traces_from_start, options.watches_script, uses_gdb)
+        refusal = self._ask(order).refusal
+        shared.watcher.why_untraced = (refusal or "").encode()
+        if refusal and options.traces_from_start and options.announces and refusal not in self._announced:
+            self._announced.add(refusal)
+            with ignoring(OSError):
+                os.write(2, f"pytest-nativecrash: not tracing, because {refusal}\n".encode())
+
+    def note_end(self, watched: Watched) -> None:
+        """Trace from now on, if the process that has just ended died without being read."""
+        progress = watched.shared.progress
+        is_expected = progress.means_to_exit or progress.stage == Stage.REPLACED or progress.expected_death
+        if not (watched.observed or is_expected or self._traces_all or self._options.watches_script):
+            self._traces_all = watched.shared.watcher.traces = True
+            for other in self._watched.values():
+                if other is not watched:
+                    self.trace_if_wanted(other)
+
+    def release(self, pid: int | None = None) -> FaultPlaces:
+        """Detach from all processes, or from one, and return the faults that its handlers have lately been given."""
+        if not self._has_tracees:
+            return ()
+        self._has_tracees = pid is not None
+        return self._ask(Release(pid)).handled_faults
+
+    def next_death(self) -> Dying | None:
+        """Return at once, with None if the tracer has stopped no process."""
+        while self._tool and not self._deaths and wait_for_input(self.descriptors(), 0):
+            self._receive()
+        return self._deaths.popleft() if self._deaths else None
+
+    def end(self) -> None:
+        if self._tool:
+            self._tool.end()
+        self._tool = None
+
+    def disown(self) -> None:
+        if self._tool:
+            self._tool.disown()
+        self._tool = None
+
+    def _start(self) -> None:
+        if self._tool is None and not self._has_failed:
+            try:
+                self._tool = Tool(python_command(f"{__package__}.tracer"), is_expendable=False)
+                self._tool.socket.settimeout(_REPLY_SECONDS)
+            except OSError as error:
+                self._give_up(error)
+
+    def _ask(self, request: Trace | Release) -> Reply:
+        if self._tool:
+            with ignoring(OSError):  # The tracer has died, which the reading finds too.
+                send(self._tool.socket, request)
+        while self._tool:
+            if reply := self._receive():
+                return reply
+        return Reply(_TRACER_FAILED)
+
+    def _receive(self) -> Reply | None:
+        assert self._tool
+        try:
+            message = receive(self._tool.socket)
+        except (OSError, EOFError) as error:
+            self._give_up(error)
+            return None
+        if isinstance(message, Dying):
+            self._deaths.append(message)
+        elif isinstance(message, SteppedAside) and (watched := self._watched.get(message.owner)):
+            watched.shared.watcher.why_untraced = message.reason.encode(errors="replace")
+        return message if isinstance(message, Reply) else None
+
+    def _give_up(self, error: Exception) -> None:
+        """End a tracer that has failed. The kernel then lets its processes run on."""
+        log(f"the tracer failed: {error!r}")
+        self._has_failed = True
+        self.end()
+        for watched in self._watched.values():
+            watched.shared.watcher.why_untraced = _TRACER_FAILED.encode()
