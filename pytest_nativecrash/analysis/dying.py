@@ -1,7 +1,7 @@
-"""A library's own way to die: the helpers that print its last words and abort, and what those words are.
+"""Recognises a library's own way to die: the helpers that print its last words and abort, and those words.
 
-Two signs tell a helper from the function that found the fault. The words that were printed are a string constant in
-the code of the one that had something to say. And where that cannot be seen, a helper's name says what it is for.
+Two signs tell a helper from the function that found the fault. The words that were printed are a string constant in the
+code of the one that had something to say. And where that cannot be seen, a helper's name says what it is for.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from .blame import logging_depth, native_call
 from .frames import short_name
 from .roles import Role, role_of
 
-# Words in a helper's name. The first tell wherever they stand. The next tell only as its point, as in `tile_abort` but
-# not in `abort_upload`. "error" and its kin need one of the verbs too.
+# These words mark a helper. The first do so wherever they stand in its name. The next must end it, as in `tile_abort`
+# but not in `abort_upload`. "error" and its kin need one of the verbs too.
 _FATAL = {"fatal", "fatalf", "fatalv", "panic", "panicf"}
 _DEATH = {"abort", "die", "terminate", "unreachable", "bail", "assertion"}
 _FILLERS = {"out", "now", "with", "message", "msg", "fmt", "impl", "internal", "helper", "v", "va", "f"}
@@ -26,7 +26,7 @@ _VERBS = {"report", "raise", "handle", "handler", "throw", "log", "print", "emit
 # These may die without a word.
 _SILENT = {"abort", "terminate", "exit"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-# The runtime's ways to end a process at once. With any other between, such as `__assert_fail`, the caller is at fault.
+# These end a process at once. With any other function between, such as `__assert_fail`, the caller is at fault.
 _END = re.compile(r"_*(?:GI_+)?(?:abort|raise|gsignal|\w*kill\w*|_?exit|_Exit|run_exit_handlers)$")
 _DELIBERATE = (None, "SIGABRT", "SIGTRAP", "SIGILL")
 _NAMELESS_HELPERS = 3
@@ -38,7 +38,7 @@ _LONGEST_MESSAGE = 2000
 
 
 def helper_depth(evidence: Evidence) -> int:
-    """How many of the innermost frames only carry out a death that their caller has decided on."""
+    """Count the innermost frames that only carry out a death that their caller has decided on."""
     frames = _dying_frames(evidence)
     depth = _depth_by_name(frames)
     for quote in _own_quotes(evidence, frames):
@@ -49,14 +49,16 @@ def helper_depth(evidence: Evidence) -> int:
     return evidence.frames.index(frames[depth]) if depth else 0
 
 
-def last_words(evidence: Evidence, stderr: str) -> str | None:
-    """The end of `stderr`, if there is a sign that the dying code wrote it."""
+def last_words(evidence: Evidence, stderr: str, is_shared: bool = False) -> str | None:
+    """Return the end of `stderr`, if there is a sign that the dying code wrote it.
+
+    If the stream `is_shared` with pytest, other text may stand in front of the words on their line.
+    """
     tail = "\n".join([line for line in stderr[-_LINES * _LONGEST_MESSAGE :].splitlines() if line.strip()][-_LINES:])
     frames = _dying_frames(evidence)
     quotes = _own_quotes(evidence, frames)
-    positions = [position for quote in quotes if (position := _position(quote.text, tail)) is not None]
-    if positions:
-        return tail[tail.rfind("\n", 0, min(positions)) + 1 :].strip()[:_LONGEST_MESSAGE]
+    if (start := _start_of_words(quotes, tail, is_shared)) is not None:
+        return tail[start:].strip()[:_LONGEST_MESSAGE]
     depth = _depth_by_name(frames)
     # A helper that was handed other words has printed them elsewhere, if at all.
     has_other_words = any(quote.is_argument and _pieces(quote.text) for quote in quotes)
@@ -68,8 +70,39 @@ def last_words(evidence: Evidence, stderr: str) -> str | None:
     return None
 
 
+def dying_quotes(evidence: Evidence, with_callers: bool) -> list[Quote]:
+    """Return the constants of the code that ended the process, and if asked also those of the code that called it."""
+    frames = _dying_frames(evidence)
+    return [quote for quote in evidence.quotes if quote.frame in frames] if with_callers else _own_quotes(evidence, frames)
+
+
+def matching_line(quotes: Sequence[Quote], text: str) -> str | None:
+    """Return the line of a text that these constants have given, if there is just one such line."""
+    starts = ((line, _start_of_words(quotes, line, is_shared=True)) for line in text.splitlines())
+    found = {line[start:].strip() for line, start in starts if start is not None}
+    return found.pop() if len(found) == 1 else None
+
+
+def quoted_text(quotes: Sequence[Quote]) -> str | None:
+    """Return the sentence or format that was loaded last, if the code that loaded it also used standard error."""
+    sentences = [quote.text for quote in quotes if quote.text and " " in " ".join(_pieces(quote.text))]
+    # A format says more than a condition or a name that is filled into it.
+    text = next(filter(_PLACEHOLDER.search, map(str.strip, sentences)), None) or next(iter(sentences), None)
+    return text.strip() if text and any(quote.text is None for quote in quotes) else None
+
+
+def _start_of_words(quotes: Sequence[Quote], text: str, is_shared: bool) -> int | None:
+    """Return where the output of these constants begins in a text, which is normally the start of a line."""
+    found = [(start, quote.text or "") for quote in quotes if (start := _position(quote.text, text)) is not None]
+    if not found:
+        return None
+    start, constant = min(found)
+    opens_line = is_shared and not _PLACEHOLDER.match(constant.lstrip()) and " " in constant
+    return start if opens_line else text.rfind("\n", 0, start) + 1
+
+
 def _dying_frames(evidence: Evidence) -> list[Frame]:
-    """The extension's frames that lead straight to a deliberate end, innermost first."""
+    """Return the extension's frames that lead straight to a deliberate end, innermost first."""
     if evidence.signal not in _DELIBERATE or evidence.kind in ("timeout", "killed", "sanitizer"):
         return []
     call = native_call(evidence.frames)
@@ -83,7 +116,7 @@ def _dying_frames(evidence: Evidence) -> list[Frame]:
 
 
 def _depth_by_name(frames: Sequence[Frame]) -> int:
-    """The outermost frame is never passed over, since nothing would be left to blame."""
+    """Count the helpers by their names. The outermost frame is never one, since nothing would be left to blame."""
     depth = 0
     for index, frame in enumerate(frames[:-1]):
         if _is_helper(_words(frame), calls_helper=bool(depth)):
@@ -101,7 +134,7 @@ def _is_helper(words: list[str], calls_helper: bool) -> bool:
 
 
 def _words(frame: Frame) -> list[str]:
-    """Those of the function's own name. A destructor's is that of its class."""
+    """Return the words of a function's own name. A destructor's name is that of its class."""
     name = short_name(frame.function).partition("<")[0] if frame.function else ""
     return [word.lower() for word in _WORD.findall(name.rpartition("::")[2])]
 
@@ -116,7 +149,7 @@ def _uses_stderr(evidence: Evidence, frame: Frame) -> bool:
 
 
 def _own_quotes(evidence: Evidence, frames: Sequence[Frame]) -> list[Quote]:
-    """What a frame printed before it called a function that is no helper has nothing to do with the death."""
+    """Return the constants of the death. What a frame printed before it called no helper has nothing to do with it."""
     depth = _depth_by_name(frames)
     # One that prints, and has no words of its own, has its caller's.
     if frames and _uses_stderr(evidence, frames[depth]):
@@ -126,14 +159,14 @@ def _own_quotes(evidence: Evidence, frames: Sequence[Frame]) -> list[Quote]:
 
 
 def _pieces(constant: str | None) -> list[str]:
-    """The fixed parts of a format. None at all if they are too slight to be recognised, as a bare name is."""
+    """Return the fixed parts of a format, or none if they are too slight to be recognised, as a bare name is."""
     pieces = [piece.strip() for piece in _PLACEHOLDER.split(constant or "") if piece.strip()]
     fixed = " ".join(pieces)
     return pieces if len(fixed) >= _SHORTEST_QUOTE and _TELLING.search(fixed) else []
 
 
 def _position(constant: str | None, text: str) -> int | None:
-    """Where the last text that this constant or format gave begins."""
+    """Return where the last text begins that this constant or format has given."""
     position = len(text)
     pieces = _pieces(constant)
     for piece in reversed(pieces):

@@ -51,7 +51,7 @@ def kind_of(evidence: Evidence) -> str:
         return evidence.kind
     if _overflowed_stack(evidence):
         return "stack-overflow"
-    if shown := _kind_in_frames(evidence):
+    if shown := kind_in_frames(evidence):
         return shown
     if evidence.signal and evidence.kind in (None, "unknown"):
         return KIND_OF_SIGNAL.get(evidence.signal, "killed")
@@ -77,7 +77,7 @@ def _overflowed_stack(evidence: Evidence) -> bool:
     return -(1 << 16) <= evidence.fault_address - evidence.stack_pointer <= reach
 
 
-def _kind_in_frames(evidence: Evidence) -> str | None:
+def kind_in_frames(evidence: Evidence) -> str | None:
     if evidence.signal and evidence.signal not in KIND_OF_SIGNAL:
         return None
     inner = itertools.takewhile(lambda frame: role_of(frame) is not Role.EXTENSION, native_call(evidence.frames))

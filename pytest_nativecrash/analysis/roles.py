@@ -76,7 +76,7 @@ INTERPRETER_FUNCTIONS = _any_of(
     r"_Py[A-Z_]|Py_|Py(?:Object|Eval|Run|Number|Dict|List|Tuple|Unicode|Type|Mem|Err|Import|Method|CFunction)_",
     r"_TAIL_CALL_",
 )
-# A sanitizer on macOS prints a file's name without its folder, so an inline function of Python.h is known by both names.
+# A sanitizer on macOS prints a file without its folder, so an inline function of Python.h is known by both names.
 PYTHON_HEADERS = _any_of(r"^(?:\w*object|refcount|abstract|pyatomic\w*|pystate|pycore_\w+)\.h$")
 HEADER_FUNCTIONS = _any_of(r"_?Py[A-Za-z]*_")
 #: An interpreter that is built with tail calls has a function for each instruction, in place of one loop.

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..analysis.dying import last_words
 from ..analysis.hangs import is_blocked_at_exit
 from ..analysis.merge import Source, merge, merge_printed
 from ..backend import backend
@@ -32,7 +31,8 @@ from ..process.shared_state import SharedState
 from ..process.status import Phase
 from ..process.stdlib import os, signal, time
 from .history import what_came_before
-from .output import SCANNED_BYTES, dump_of, last_errors, last_output, printed_lines
+from .messages import with_message
+from .output import SCANNED_BYTES, dump_of, last_errors, last_log_records, last_output, printed_lines
 from .places import in_doctest
 from .records import observed_record, subprocess_records
 
@@ -91,7 +91,7 @@ def conclude(
     evidence = _with_blocking_threads(in_doctest(evidence, whereabouts.doctest), whereabouts.threads)
     evidence = replace(evidence, subtest=whereabouts.subtest, subtest_parameters=whereabouts.subtest_parameters)
     crash = observed_record(observation._replace(evidence=evidence, phase=phase, nodeid=nodeid), "test", invocation)
-    notes = crash.notes + _what_is_missing(crash, shared)
+    notes = crash.notes + _what_is_missing(crash, shared, evidence)
     return Death(
         replace(crash, notes=notes, output=last_output(shared, observation, sections, crash)),
         tuple(subprocess_records(shared, of_subprocesses, invocation)),
@@ -164,8 +164,7 @@ def _evidence(
         evidence = merge_printed(evidence, printed)
         dumped = read_python_stacks(dump, stuck=evidence.kind in STUCK_KINDS)
         evidence = merge(evidence, Evidence(threads=dumped), Source.PYTHON_DUMP)
-        words = last_words(evidence, last_errors(shared, observation, own_start))
-        return merge(evidence, Evidence(message=words), Source.LAST_WORDS)
+        return with_message(evidence, last_errors(shared, observation, own_start), last_log_records(shared))
     except Exception as error:  # A fault of ours must not cost the crash.
         return replace(evidence, notes=(*evidence.notes, f"Reading the process's output failed: {error!r}"))
 
@@ -210,7 +209,7 @@ def _next_phase(logged: Phase, reports: Sequence[Any]) -> Phase:
     return Phase.CALL if logged == Phase.SETUP and setups and has_passed(setups[-1]) else Phase.TEARDOWN
 
 
-def _what_is_missing(crash: Crash, shared: SharedState) -> tuple[str, ...]:
+def _what_is_missing(crash: Crash, shared: SharedState, evidence: Evidence) -> tuple[str, ...]:
     notes = []
     if not any(frame.language == "native" for frame in crash.frames) and not crash.notes:
         if crash.signal == "SIGKILL":
@@ -219,7 +218,7 @@ def _what_is_missing(crash: Crash, shared: SharedState) -> tuple[str, ...]:
             notes.append(f"{NO_FRAMES} gdb hung or died, and no handler of ours ran.")
         else:
             notes.append(f"{NO_FRAMES} {backend.why_no_frames}.")
-    is_captured = shared.progress.captures or shared.progress.relays_stderr
+    is_captured = shared.progress.captures or shared.progress.relays_stderr or evidence.recovered.stderr_file
     if not crash.message and crash.kind not in _SILENT_KINDS and not is_captured:
         notes.append("There is no message because the process's output was not captured; run with --capture=fd.")
     return tuple(notes)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 
 from ..analysis.masking import masked_text, secrets_in_environment, secrets_in_record, secrets_in_words
-from ..model import Crash
+from ..model import STUCK_KINDS, Crash
 from ..process.observation import Observation
 from ..process.shared_state import SharedState
 from ..process.stdlib import os
@@ -27,8 +27,15 @@ def printed_lines(shared: SharedState, observation: Observation, start: int = 0)
     return b"\n".join(sources).decode("utf-8", "replace").split("\n")
 
 
-def last_errors(shared: SharedState, observation: Observation, start: int) -> str:
+def last_errors(shared: SharedState, observation: Observation, start: int) -> str | None:
+    """Return the end of the process's standard error, or None if that was not captured."""
+    if not (observation.diverted or shared.progress.captures or shared.progress.relays_stderr):
+        return None
     return (observation.diverted or shared.tail("stderr", _KEPT_BYTES, start)).decode("utf-8", "replace")
+
+
+def last_log_records(shared: SharedState) -> str:
+    return shared.tail("log", _KEPT_BYTES).decode("utf-8", "replace")
 
 
 def dump_of(shared: SharedState, observation: Observation) -> list[str]:
@@ -54,10 +61,29 @@ def last_output(
         for name in ("stdout", "stderr", "log")
     }
     streams["captured by a fixture"] = observation.diverted[-_KEPT_BYTES:].decode("utf-8", "replace")
+    unflushed = _unflushed(observation)
+    if not crash.signal:  # `exit` was read before it flushed, and has then gone on to do so.
+        unflushed = {name: text for name, text in unflushed.items() if text not in streams[name.split()[-1]]}
+    return _last_lines(streams | unflushed, observation, crash)
+
+
+def unflushed_output(observation: Observation, crash: Crash) -> str | None:
+    """Return a subprocess's unflushed output. What it has flushed is among the test's own."""
+    return (
+        _last_lines(_unflushed(observation), observation, crash) if crash.signal or crash.kind in STUCK_KINDS else None
+    )
+
+
+def _unflushed(observation: Observation) -> dict[str, str]:
+    recovered = observation.evidence.recovered
+    return {"unflushed stdout": recovered.unflushed_stdout, "unflushed stderr": recovered.unflushed_stderr}
+
+
+def _last_lines(streams: dict[str, str], observation: Observation, crash: Crash) -> str | None:
     secrets = own_secrets() | secrets_in_record(observation.evidence) | observation.secrets
     lines = []
     for name, text in streams.items():
-        # Masked before it is cut, which could part a secret from its name.
+        # The text is masked before it is cut, which could part a secret from its name.
         text = masked_text(without_traces(text, crash)[-2 * _KEPT_BYTES :], secrets)[-_KEPT_BYTES:]
         if text.strip():
             tail = printable(text).rstrip().split("\n")[-_KEPT_LINES:]

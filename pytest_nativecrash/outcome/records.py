@@ -27,7 +27,8 @@ from ..process.observation import Observation
 from ..process.shared_state import SharedState
 from ..process.spec import Isolation
 from ..process.stdlib import mmap, open, os
-from .output import dump_of, own_secrets, printed_lines
+from .messages import with_message
+from .output import dump_of, own_secrets, printed_lines, unflushed_output
 from .places import in_notebook
 
 _FIELD = re.compile(r"^(Name|Version): *(\S+)", re.MULTILINE)
@@ -148,8 +149,10 @@ def subprocess_records(
         # The subprocesses share one stream, so with several messages in it there is no telling whose is whose.
         if len({trace.message for trace in printed if trace.message}) > 1:
             printed = list(read_traces(observation.dump.decode(errors="replace").splitlines()))
-        evidence = merge_printed(observation.evidence, printed)
-        crashes.append(observed_record(observation._replace(evidence=evidence), "subprocess", invocation))
+        own_stderr = observation.printed.decode(errors="replace") if observation.printed else None
+        evidence = with_message(merge_printed(observation.evidence, printed), own_stderr)
+        crash = observed_record(observation._replace(evidence=evidence), "subprocess", invocation)
+        crashes.append(replace(crash, output=unflushed_output(observation, crash)))
     return crashes
 
 

@@ -40,7 +40,7 @@ def render(
         (Line(note) for note in crash.notes),
         _advice(crash),
         chain(_versions(crash), [_signature(crash)]),
-        chain(_output(crash), _lost_output(crash)),
+        _output(crash),
         widest=_WIDEST_VERBOSE if verbose else _WIDEST,
     )
 
@@ -194,9 +194,3 @@ def _output(crash: Crash) -> Iterator[Line]:
     if lines := without_message(crash.output or "", crash.message):
         yield Line("Last output", "title")
         yield from (Line(f"| {line}".rstrip()) for line in lines)
-
-
-def _lost_output(crash: Crash) -> Iterator[Line]:
-    """`exit` flushes; a signal does not."""
-    if crash.process == "test" and crash.fatal and (crash.signal or crash.kind in STUCK_KINDS):
-        yield Line("C's buffered stdout is lost with the process, so its last lines may be missing.", "faint")

@@ -1,8 +1,13 @@
 // Libraries' own ways to die, and output that has nothing to do with them.
+#include <cassert>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <exception>
+#include <iostream>
+#include <stdexcept>
 #include <string>
+#include <thread>
 
 #define KEPT __attribute__((noinline, noipa))
 
@@ -54,6 +59,26 @@ KEPT int interest(int rate) {
   return rate * 2;
 }
 
+struct Overdrawn : std::range_error {
+  using std::range_error::range_error;
+};
+
+// Its text cannot be known without running it.
+struct Frozen : std::runtime_error {
+  Frozen() : std::runtime_error("not what it says") {}
+  const char* what() const noexcept override { return "frozen"; }
+};
+
+KEPT void withdraw(int cents) { throw Overdrawn("short by " + std::to_string(cents)); }
+
+// This is how libzmq's assertions end.
+KEPT void stop(const char*) { abort(); }
+KEPT void reconcile() {
+  fprintf(stderr, "Assertion failed: %s (%s:%d)\n", "balanced", "src/books.cpp", 88);
+  fflush(stderr);
+  stop("balanced");
+}
+
 }  // namespace ledger
 
 extern "C" {
@@ -63,5 +88,21 @@ int named_helper() { ledger::balance(1234); return 1; }
 int own_words() { ledger::audit(1999); return 1; }
 int words_and_exit() { ledger::close_year(); return 1; }
 int silent() { ledger::transfer(); return 1; }
+int asserts(int rows) { assert(rows > 0); return 1; }
+int library_assertion() { ledger::reconcile(); return 1; }
+int throws() {
+  try { ledger::withdraw(1); } catch (...) {}
+  ledger::withdraw(250);
+  return 1;
+}
+int throws_in_thread() { std::thread(ledger::withdraw, 30).join(); return 1; }
+int rethrows() { std::rethrow_exception(std::make_exception_ptr(std::logic_error("posted twice"))); }
+int throws_own_what() { throw ledger::Frozen(); }
+int prints(int row) { return printf("row %d\n", row); }
+int streams(int row) {
+  std::ios::sync_with_stdio(false);
+  std::cout << "streamed " << row << '\n';
+  return 1;
+}
 int cold(int rate) { return 1 + ledger::interest(rate); }
 }

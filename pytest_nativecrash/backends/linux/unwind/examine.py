@@ -21,7 +21,8 @@ from ...cpython.threads import Interpreter
 from .. import procfs
 from ..libc import die_with_parent
 from .client import Examination, Request
-from .last_words import quotes_before
+from .constants import quotes_before
+from .last_words import recover_text
 from .naming import Namer
 from .python_stacks import python_stacks
 from .signal_frames import Context, context_at, trampoline_addresses
@@ -128,6 +129,7 @@ def examine(request: Request) -> Examination:
         collecting=stacks.python.collecting,
         in_jit_code=bool(jit_frames),
         quotes=() if request.stuck else tuple(_quotes(pid, inner, threads[0].frames, space)),
+        recovered=recover_text(pid, space, outline, context.stack_pointer if context else stack_pointers.get(crashed)),
     )
     lost = not frames or not space.code_at(frames[-1].address - 1)
     # Inside musl gdb guesses: it loses the signal's frame, and takes variables for callers.

@@ -1,77 +1,132 @@
-"""What code loads just before a call. It shows whose words a dying library printed."""
+"""Finds text in a dying process that its captured output lacks: unflushed buffers, and the message of an abort.
+
+Nothing stands between a test and its terminal under `-s`, so the message is then known only from here. The layouts
+are those of glibc and of the Itanium C++ ABI, which are fixed. With another C library that part finds nothing.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
+import stat
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ....evidence import Quote
+from ....analysis.frames import base_name
+from ....analysis.roles import Role, role_of
+from ....demangle import demangle
+from ....evidence import RecoveredText
 from ....model import Frame
-from .. import procfs
-from ..libc import IS_ARM
-from .symbols import AddressSpace
+from .symbols import AddressSpace, Read, memory_of
 
-_CODE_BYTES = 160
-_LONGEST_TEXT = 400
-_TEXT = re.compile(rb"[^\0-\x08\x0e-\x1a\x7f]{4,}(?=\0|\Z)")
-# x86-64: `lea` or `mov` from an address relative to the next instruction, and a direct call or one through the GOT.
-_LOAD_OR_CALL = re.compile(
-    rb"(?=([\x48\x4c][\x8d\x8b][\x05\x0d\x15\x1d\x25\x2d\x35\x3d]|\xe8|\xff\x15)(.{4}))", re.DOTALL
-)
-_MOV = 0x8B
-# A call straight after `ret` or a branch is a path of its own, which the code before it does not lead to.
-_LONE_CALL = re.compile(rb"(?:\xc3|[\x70-\x7f]\x05)\xe8.{4}\Z", re.DOTALL)
-_CALL = -1
-# glibc's FILE: its magic number, and its descriptor.
-_FILE = struct.Struct("<2xH108xi")
-_STANDARD_ERROR = 0xFBAD, 2
+_KEPT_BYTES = 1 << 14
+#: The libraries that define the C and C++ streams.
+_RUNTIMES = re.compile(r"libc(?:\.so\.6|-2\.)|libstdc\+\+")
+#: glibc's FILE and libstdc++'s streambuf happen to keep the start and the end of their unwritten bytes alike.
+_UNWRITTEN = struct.Struct("<32xQQ")
+_LARGEST_BUFFER = 1 << 30
+_STREAMBUF_IN_OSTREAM = 240
 
+_TERMINATES = re.compile(r"terminate|__cxa_(?:re)?throw|rethrow_exception")
+#: A thrown object follows the unwinder's header, which starts with the name of its runtime. For each runtime, this
+#: says how far before the object its count of references lies, and the original of a rethrown `exception_ptr`.
+_EXCEPTION_CLASSES = {b"++CCUNG": (128, 112), b"++CGNLC": (120, 120)}
+_HEADER_SIZE, _TYPE_BEFORE_OBJECT = 32, 112
+_MOST_REFERENCES = 100
+#: These return the string that follows the object's vtable. What any other `what` returns cannot be known.
+_STANDARD_WHAT = re.compile(r"std::(?:runtime|logic)_error::what\(")
 
-def quotes_before(pid: int, return_address: int, frame: Frame, space: AddressSpace) -> Iterator[Quote]:
-    size = min(_CODE_BYTES, space.bytes_into_function(return_address) or _CODE_BYTES)
-    code = procfs.read_memory(pid, return_address - size, size)
-    decode = _arm if IS_ARM else _x86
-    is_argument = True
-    for address in reversed(list(decode(pid, code, return_address - size, space))):
-        if address == _CALL:
-            is_argument = False
-        elif _is_stderr(pid, address):
-            yield Quote(frame, None, is_argument)
-        elif text := _TEXT.match(procfs.read_memory(pid, address, _LONGEST_TEXT)):
-            yield Quote(frame, text[0].decode(errors="replace"), is_argument)
+#: glibc formats a line for an unbuffered stream in a buffer of up to 8 KiB on the stack.
+_STACK_BYTES = 1 << 14
+_LINE = re.compile(rb"(?<![\t -~\x80-\xf4])[\t -~\x80-\xf4]{6,2000}\n")
 
 
-def _word(pid: int, address: int) -> int:
-    return int.from_bytes(procfs.read_memory(pid, address, 8), "little")
+def recover_text(pid: int, space: AddressSpace, frames: Sequence[Frame], sp: int | None) -> RecoveredText:
+    """Search a stopped process. `frames` are its crashed thread's innermost, and `sp` is where their stack ends."""
+    with contextlib.suppress(OSError), memory_of(pid) as read:
+        # A program has its own copy of the C++ streams, and an extension may have linked them statically.
+        extensions = (frame.library for frame in frames if frame.library and role_of(frame) is Role.EXTENSION)
+        runtimes = [path for path in space.libraries if _RUNTIMES.match(base_name(path))]
+        memory = _Memory(read, space, [*runtimes, *space.libraries[:1], *extensions])
+        terminates = any(_TERMINATES.search(frame.function or "") for frame in frames)
+        return RecoveredText(
+            unflushed_stdout=memory.unflushed("_IO_2_1_stdout_", "_ZSt4cout"),
+            unflushed_stderr=memory.unflushed("_IO_2_1_stderr_", "_ZSt4clog"),
+            runtime_message=memory.abort_message() or (memory.uncaught_exception(sp) if sp and terminates else ""),
+            stderr_file=_end_of_file(f"/proc/{pid}/fd/2"),
+            on_stack=memory.lines_below(sp) if sp else "",
+        )
+    return RecoveredText()
 
 
-def _is_stderr(pid: int, variable: int) -> bool:
-    return _FILE.unpack(procfs.read_memory(pid, _word(pid, variable), _FILE.size).ljust(_FILE.size)) == _STANDARD_ERROR
+def _end_of_file(path: str) -> str:
+    """Return the end of a regular file. What went to a terminal or a pipe cannot be read back."""
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG((status := os.stat(path)).st_mode):
+            with open(path, "rb") as file:
+                return _text(os.pread(file.fileno(), _KEPT_BYTES, max(status.st_size - _KEPT_BYTES, 0)))
+    return ""
 
 
-def _x86(pid: int, code: bytes, start: int, space: AddressSpace) -> Iterator[int]:
-    """The addresses that are loaded, and `_CALL` for each call but the last."""
-    if _LONE_CALL.search(code):
-        return
-    for found in _LOAD_OR_CALL.finditer(code):
-        target = start + found.end(2) + int.from_bytes(found[2], "little", signed=True)
-        if len(found[1]) == 3:
-            yield _word(pid, target) if found[1][1] == _MOV else target
-        elif found.end(2) < len(code) and (found[1] != b"\xe8" or space.code_at(target)):
-            yield _CALL
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace")
 
 
-def _arm(pid: int, code: bytes, start: int, space: AddressSpace) -> Iterator[int]:
-    pages: dict[int, int] = {}
-    for index, (word,) in enumerate(struct.iter_unpack("<I", code[: len(code) // 4 * 4 - 4])):
-        page, number = pages.get(word >> 5 & 31), word >> 10 & 0xFFF
-        if word & 0x9F000000 == 0x90000000:  # adrp
-            distance = (word >> 5 & 0x7FFFF) << 2 | word >> 29 & 3
-            pages[word & 31] = ((start + 4 * index >> 12) + distance - (distance >> 20 << 21)) << 12
-        elif word & 0xFFC00000 == 0x91000000 and page:  # add
-            yield page + number
-        elif word & 0xFFC00000 == 0xF9400000 and page:  # ldr
-            yield _word(pid, page + 8 * number)
-        elif word & 0xFC000000 == 0x94000000:  # bl
-            yield _CALL
+class _Memory:
+    def __init__(self, read: Read, space: AddressSpace, libraries: Sequence[str]) -> None:
+        self._read, self._space, self._libraries = read, space, list(dict.fromkeys(libraries))
+
+    def unflushed(self, c_stream: str, cxx_stream: str) -> str:
+        """Return what waits in a stream's buffers. C++ has one of its own only after `sync_with_stdio(false)`."""
+        streambufs = (self._word(stream + _STREAMBUF_IN_OSTREAM) for stream in self._variables(cxx_stream))
+        texts = []
+        for buffer in dict.fromkeys([*self._variables(c_stream), *streambufs]):
+            start, end = _UNWRITTEN.unpack(self._read(buffer, _UNWRITTEN.size).ljust(_UNWRITTEN.size, b"\0"))
+            if 0 < end - start <= _LARGEST_BUFFER:
+                size = min(end - start, _KEPT_BYTES)
+                texts.append(_text(self._read(end - size, size)).removesuffix("\n"))
+        return "\n".join(texts)
+
+    def abort_message(self) -> str:
+        """Return the text of a failed `assert` or check of the heap, which glibc keeps after its size."""
+        kept = next(filter(None, map(self._word, self._variables("__abort_msg"))), None)
+        return self._string(kept + 4) if kept else ""
+
+    def uncaught_exception(self, sp: int) -> str:
+        """Describe the exception in libstdc++'s words. The frames that end the process have saved its address."""
+        stack = self._read(sp, _STACK_BYTES)
+        for (word,) in struct.iter_unpack("<Q", stack[: len(stack) // 8 * 8]):
+            if thrown := self._thrown_object(word + _HEADER_SIZE) or self._thrown_object(word):
+                mangled = self._string(self._word(self._word(thrown - _TYPE_BEFORE_OBJECT) + 8)).lstrip("*")
+                name = demangle(f"_ZTS{mangled}").removeprefix("typeinfo name for ")
+                # In the vtable, `what` follows the two destructors.
+                _, what = self._space.place_of(self._word(self._word(thrown) + 16), False)
+                has_text = _STANDARD_WHAT.match(what.function or "")
+                text = f"  what():  {self._string(self._word(thrown + 8))}" if has_text else ""
+                return f"terminate called after throwing an instance of '{name}'\n{text}"
+        return ""
+
+    def lines_below(self, sp: int) -> str:
+        start = sp - _STACK_BYTES
+        while start < sp and not (stack := self._read(start, sp - start)):  # The stack may never have been so deep.
+            start += _STACK_BYTES // 8
+        return _text(b"".join(_LINE.findall(stack)))
+
+    def _thrown_object(self, address: int) -> int | None:
+        """Return the exception that an address stands for, unless it is none or has been destroyed."""
+        header = self._read(address - _HEADER_SIZE, 8) if address > 1 << 16 else b""
+        if header[1:] not in _EXCEPTION_CLASSES:
+            return None
+        references, original = _EXCEPTION_CLASSES[header[1:]]
+        thrown = self._word(address - original) if header[0] else address
+        return thrown if 0 < self._word(thrown - references) & 0xFFFFFFFF <= _MOST_REFERENCES else None
+
+    def _variables(self, symbol: str) -> Iterator[int]:
+        return filter(None, (self._space.address_of_variable(path, symbol) for path in self._libraries))
+
+    def _word(self, address: int) -> int:
+        return int.from_bytes(self._read(address, 8), "little")
+
+    def _string(self, address: int) -> str:
+        return _text(self._read(address, _KEPT_BYTES).partition(b"\0")[0])

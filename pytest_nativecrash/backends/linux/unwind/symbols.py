@@ -24,10 +24,11 @@ if TYPE_CHECKING:
     from .debug_info import DebugInfo
 
 _SYMBOL = struct.Struct("<IBBHQQ")
-_FUNCTION_TYPES = (2, 10)  # STT_FUNC, STT_GNU_IFUNC
+_VARIABLE, _FUNCTION, _INDIRECT_FUNCTION = 1, 2, 10
 # Aliases, labels and data may lie between an address and the start of its function.
 _SYMBOLS_TRIED = 64
 _MOST_TAIL_CALLS = 8
+_PAGE = os.sysconf("SC_PAGE_SIZE")
 _MUSL = re.compile(r"/ld-musl-|musl[^/]*/(?:lib/)?libc\.so$")
 
 
@@ -84,6 +85,14 @@ class AddressSpace:
         function = library.function_at(offset - is_return_address)
         return library, Frame(function=function, library=mapping.path, offset=hex(offset), build_id=library.build_id)
 
+    def address_of_variable(self, path: str, symbol: str) -> int | None:
+        mapping = next((mapping for mapping in self.code if mapping.path == path and not mapping.is_deleted), None)
+        library = self._library(path) if mapping else None
+        start = library.start_of(symbol, _VARIABLE) if library else None
+        return (
+            mapping.start - library.address_of(mapping.file_offset) + start if mapping and library and start else None
+        )
+
     def bytes_into_function(self, return_address: int) -> int | None:
         library, place = self.place_of(return_address, True)
         offset = int(place.offset or "0", 16)
@@ -120,7 +129,11 @@ class Library:
 
     def address_of(self, file_offset: int) -> int:
         for segment in self._segments:
-            if 0 <= file_offset - segment.p_offset <= segment.p_filesz and segment.p_flags & 1:
+            # A segment is mapped from the start of its first page.
+            if (
+                -(segment.p_offset % _PAGE) <= file_offset - segment.p_offset <= segment.p_filesz
+                and segment.p_flags & 1
+            ):
                 return int(file_offset - segment.p_offset + segment.p_vaddr)
         return file_offset
 
@@ -136,7 +149,7 @@ class Library:
         covering = []
         for number in self._by_start[max(end - _SYMBOLS_TRIED, 0) : end]:
             name, info, _, section, start, size = _SYMBOL.unpack_from(self._symbols, number * _SYMBOL.size)
-            if section and info & 0xF in _FUNCTION_TYPES and address < start + size:
+            if section and info & 0xF in (_FUNCTION, _INDIRECT_FUNCTION) and address < start + size:
                 text = self._names[name : self._names.index(0, name)].decode(errors="replace").partition("@")[0]
                 covering.append((start, text))
         # The innermost wins, and of aliases such as `__GI_abort` and `abort` the plainest does.
@@ -165,7 +178,7 @@ class Library:
             if len(calls) != 1:
                 break
             name = calls[0].callee
-            start = calls[0].callee_address or (self._start_of(name) if name else None)
+            start = calls[0].callee_address or (self.start_of(name, _FUNCTION) if name else None)
             if not start or (name and demangle(name) == reached):  # This call leaves the library.
                 return frames
             calls = [call for call in self._debug_info.calls_of_function_at(start) if call.is_tail_call]
@@ -176,15 +189,15 @@ class Library:
                 frames = self.frames_at(jump, True) + frames
         return []
 
-    def _start_of(self, symbol: str) -> int | None:
-        """Return the address of the one function that this library defines under that name."""
+    def start_of(self, symbol: str, symbol_type: int) -> int | None:
+        """Return the address of the one function or variable that this library defines under that name."""
         if symbol not in self._starts_by_name:
             # Names may share their ends, so each place where this one stands is tried.
-            places = {found.start() for found in re.finditer(re.escape(os.fsencode(symbol) + b"\0"), self._names)}
+            places = {found.start() for found in re.finditer(re.escape(os.fsencode(symbol)) + b"[\0@]", self._names)}
             starts = {
                 start
-                for name, info, _, section, start, _ in _SYMBOL.iter_unpack(self._symbols)
-                if name in places and section and info & 0xF == _FUNCTION_TYPES[0]
+                for name, info, _, section, start, _ in _SYMBOL.iter_unpack(self._symbols if places else b"")
+                if name in places and section and info & 0xF == symbol_type
             }
             self._starts_by_name[symbol] = starts.pop() if len(starts) == 1 else None
         return self._starts_by_name[symbol]
