@@ -73,7 +73,9 @@ def last_words(evidence: Evidence, stderr: str, is_shared: bool = False) -> str 
 def dying_quotes(evidence: Evidence, with_callers: bool) -> list[Quote]:
     """Return the constants of the code that ended the process, and if asked also those of the code that called it."""
     frames = _dying_frames(evidence)
-    return [quote for quote in evidence.quotes if quote.frame in frames] if with_callers else _own_quotes(evidence, frames)
+    return (
+        [quote for quote in evidence.quotes if quote.frame in frames] if with_callers else _own_quotes(evidence, frames)
+    )
 
 
 def matching_line(quotes: Sequence[Quote], text: str) -> str | None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -16,22 +15,19 @@ from ..analysis import analyse
 from ..analysis.frames import base_name
 from ..analysis.masking import masked, secrets_in_environment, secrets_in_record, secrets_in_words, without_values
 from ..analysis.merge import Source, merge, merge_printed
-from ..backend import backend
 from ..evidence import Evidence
-from ..installation import split_package_path
 from ..logs import read_traces
-from ..model import STUCK_KINDS, Advice, Crash, Environment, Frame
+from ..model import STUCK_KINDS, Advice, Crash, Frame
 from ..process.debug_log import ignoring
 from ..process.invocation import Invocation
 from ..process.observation import Observation
 from ..process.shared_state import SharedState
 from ..process.spec import Isolation
 from ..process.stdlib import mmap, open, os
+from .environment import environment_of
 from .messages import with_message
 from .output import dump_of, own_secrets, printed_lines, unflushed_output
 from .places import in_notebook
-
-_FIELD = re.compile(r"^(Name|Version): *(\S+)", re.MULTILINE)
 
 # NumPy 2 moved this library from `numpy/core`. NumPy 1.26 has only Python files in `numpy/_core`.
 _NUMPY_2 = re.compile(r"/numpy/_core/_multiarray_umath\.[^/]*so$")
@@ -40,40 +36,6 @@ _NUMPY_2 = re.compile(r"/numpy/_core/_multiarray_umath\.[^/]*so$")
 _OLD_NAMES = (b"numpy.core._multiarray_umath\0", b"numpy.core.multiarray\0")
 _NEW_NAME = b"numpy._core"
 _LARGEST_SEARCHED = 1 << 28
-
-
-def environment_of(crash: Crash) -> Environment:
-    libraries = dict.fromkeys(frame.library for frame in crash.frames if frame.library)
-    owners = filter(None, map(_owner, libraries))
-    # Another program may be no Python, or another one.
-    is_our_python = crash.process != "subprocess" or not crash.command or crash.command[0] == sys.executable
-    return Environment(sys.version.partition(" ")[0] if is_our_python else None, backend.describe(), dict(owners))
-
-
-@functools.lru_cache(maxsize=256)
-def _owner(library: str) -> tuple[str, str] | None:
-    """Return the name and version of the distribution that a library belongs to.
-
-    `importlib.metadata` would make an object of each file of each distribution, and tests may mock it.
-    """
-    installed = split_package_path(os.path.normpath(library))
-    if not installed:
-        return None
-    folder, relative = installed[0], installed[1].replace("\\", "/")
-    package = re.split(r"[./]", relative)[0].lower()
-    with ignoring(OSError):
-        names = [name for name in os.listdir(folder) if name.endswith(".dist-info")]
-        for name in sorted(names, key=lambda name: package not in name.lower()):
-            if f"\n{relative}," in "\n" + _text(os.path.join(folder, name, "RECORD")):
-                fields = dict(reversed(_FIELD.findall(_text(os.path.join(folder, name, "METADATA")))))
-                return (fields["Name"], fields["Version"]) if len(fields) == 2 else None
-    return None
-
-
-def _text(path: str) -> str:
-    with ignoring(OSError), open(path, encoding="utf-8", errors="replace") as file:
-        return file.read()
-    return ""
 
 
 def numpy_mismatch(crash: Crash, libraries: Sequence[str]) -> Iterator[Advice]:
