@@ -38,6 +38,8 @@ class Settings(NamedTuple):
     show_locals: bool
     no_replay: tuple[str, ...]
     checks: tuple[str, ...]
+    #: These are the paths of valgrind's suppression files.
+    suppressions: tuple[str, ...]
     diagnose_from: str | None
     trace: bool
     #: The limit in bytes of resident memory, or 0 for none.
@@ -102,6 +104,7 @@ _OPTIONS = (
         "LIST",
         "make hidden mistakes fail their test: heap, gc, memory or threads, with commas between them",
     ),
+    _Option("native_crash_suppressions", "paths", "valgrind's suppression files, for the checks", [], False),
     _Option("native_crash_trace", None, "trace the tests and their programs, so that every death has a stack"),
     _Option("native_crash_memory", "SIZE", "when a test's process grows past this (400M, 4G): take all stacks, kill"),
     _Option("native_crash_known", "PATH", "a TOML list of known crashes, which count as xfails"),
@@ -180,6 +183,7 @@ def resolve(config: pytest.Config, flags: argparse.Namespace) -> Settings:
         show_locals=bool(getattr(flags, "showlocals", False)),
         no_replay=_names(value["no_replay"]),
         checks=_checks(value["check"] or ""),
+        suppressions=tuple(map(str, value["suppressions"])),
         diagnose_from=value["diagnose_from"],
         trace=bool(value["trace"]),
         memory_limit=_bytes(value["memory"]) if value["memory"] else 0,
