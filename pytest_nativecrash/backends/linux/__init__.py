@@ -123,7 +123,7 @@ class Linux(Portable):
         return procfs.endless_wait(pid) is not None
 
     def symbols_in(self, folders: Sequence[str]) -> Symbols:
-        from .unwind.later import SymbolFolders
+        from .unwind.symbol_folders import SymbolFolders
 
         return SymbolFolders(list(folders))
 
