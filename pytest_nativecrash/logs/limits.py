@@ -1,4 +1,4 @@
-"""What keeps time and memory bounded on any text. `docs/explain.md` states each of these."""
+"""The limits that keep time and memory bounded on any text. The manual states each of them."""
 
 #: A longer line is read as several.
 LINE_LENGTH = 16_384
@@ -6,7 +6,7 @@ MESSAGE_LENGTH = 2_000
 #: The innermost frames of each thread are kept.
 FRAMES = 1_000
 THREADS = 256
-#: One trace, with whatever other processes printed in between.
+#: These two bound one trace, together with whatever other processes printed in between.
 TRACE_LINES = 50_000
 TRACE_LENGTH = 8_000_000
 LIBRARIES = 200

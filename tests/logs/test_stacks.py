@@ -5,7 +5,8 @@ import textwrap
 import pytest
 
 from pytest_nativecrash.logs import limits, read_traces
-from pytest_nativecrash.logs.frames import ONLY_HANDLER, TOO_DEEP, TOO_MANY_THREADS, TORN
+from pytest_nativecrash.logs.stacks import ONLY_HANDLER, TOO_DEEP, TORN
+from pytest_nativecrash.logs.traces import TOO_MANY_THREADS
 from pytest_nativecrash.model import Frame
 
 

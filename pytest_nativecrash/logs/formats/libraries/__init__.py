@@ -1,1 +1,0 @@
-"""Libraries with a fatal logger or a signal handler of their own."""

@@ -1,1 +1,0 @@
-"""Python and its test runners."""

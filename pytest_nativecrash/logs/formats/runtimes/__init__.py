@@ -1,1 +1,0 @@
-"""The runtimes of other languages: C, C++, Fortran, Java and Rust."""

@@ -1,1 +1,0 @@
-"""Operating systems, shells and launchers."""

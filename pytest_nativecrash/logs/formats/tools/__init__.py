@@ -1,1 +1,0 @@
-"""Debuggers and memory checkers."""
