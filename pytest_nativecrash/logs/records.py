@@ -331,12 +331,9 @@ def _words_belong(seen: Sighting, record: _Record) -> bool:
         return _is_aftermath(seen, record)
     if piece.role is Role.AFTERWORD:
         return old.fatal and seen.gap_to(record) <= _NEXT
-    if (
-        piece.proof is not Proof.FIRM
-        and seen.opener not in record.openers
-        and old.fatal
-        and seen.gap_to(record) <= _NEXT
-    ):
+    # What only has the shape of an error, straight after another one, is a further remark on that one.
+    is_remark = piece.proof is not Proof.FIRM and record.openers != {seen.opener} and seen.gap_to(record) <= _NEXT
+    if is_remark and old.fatal:
         return True
     again = seen.opener in record.openers or piece.role is Role.RAISED
     if Role.RAISED in record.roles and again and not piece.chained:
