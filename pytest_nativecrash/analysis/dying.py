@@ -31,7 +31,8 @@ _END = re.compile(r"_*(?:GI_+)?(?:abort|raise|gsignal|\w*kill\w*|_?exit|_Exit|ru
 _DELIBERATE = (None, "SIGABRT", "SIGTRAP", "SIGILL")
 _NAMELESS_HELPERS = 3
 _PLACEHOLDER = re.compile(r"%[-+ #0-9.*$]*[hlLqzjt]*[a-zA-Z%]|\{[^{}]{0,20}\}|\n")
-_TELLING = re.compile(r"\w\S* +\S*\w|\w\.(?:c|cc|cpp|cxx|h|hpp|f90|rs)$")
+_FILE_NAME = re.compile(r"\w\.(?:c|cc|cpp|cxx|h|hpp|f90|rs)$")
+_TELLING = re.compile(rf"\w\S* +\S*\w|{_FILE_NAME.pattern}")
 _SHORTEST_QUOTE = 6
 _LINES = 4
 _LONGEST_MESSAGE = 2000
@@ -44,6 +45,7 @@ def helper_depth(evidence: Evidence) -> int:
     for quote in _own_quotes(evidence, frames):
         index = frames.index(quote.frame)
         was_handed_on = quote.is_argument or any(_uses_stderr(evidence, frame) for frame in frames[:index])
+        was_handed_on = was_handed_on or (_is_file_name(quote) and not frames[max(index - 1, 0)].function)
         if was_handed_on and _position(quote.text, evidence.message or "") is not None:
             depth = max(depth, index)
     return evidence.frames.index(frames[depth]) if depth else 0
@@ -156,8 +158,15 @@ def _own_quotes(evidence: Evidence, frames: Sequence[Frame]) -> list[Quote]:
     # One that prints, and has no words of its own, has its caller's.
     if frames and _uses_stderr(evidence, frames[depth]):
         depth += not any(_pieces(quote.text) for quote in evidence.quotes if quote.frame == frames[depth])
+    # In a stripped library the helper has no name, but an assertion's macro shows by the file name that it prints.
+    elif frames[depth + 1 :] and not frames[depth].function:
+        depth += any(_is_file_name(quote) for quote in evidence.quotes if quote.frame == frames[depth + 1])
     inner = frames[: depth + 1]
     return [quote for quote in evidence.quotes if quote.frame in (frames if quote.is_argument else inner)]
+
+
+def _is_file_name(quote: Quote) -> bool:
+    return bool(_FILE_NAME.search(quote.text or ""))
 
 
 def _pieces(constant: str | None) -> list[str]:

@@ -13,9 +13,12 @@ from .frames import base_name
 from .roles import Role, role_of
 
 _WAITS_FOR_CHILD = re.compile(r"(?:_+(?:GI_+|libc_)?)?(?:wait(?:pid|id|3|4)?|sigsuspend)(?:@.*)?")
-#: A pool's worker that has no work has its innermost Python frames in these files.
-_POOL_FILES = re.compile(r"[/\\]multiprocessing[/\\](?:connection|queues|synchronize)\.py$")
-_POOL_LOOPS = ("worker", "_process_worker")
+#: A pool's thread or process that has no work stands in one of these loops, under frames of the files that wait.
+_POOL_LOOPS = re.compile(
+    r"_?worker|_process_worker|_handle_(?:workers|tasks|results)|_wait_for_updates|wait_result_\w+"
+)
+_POOL_FILES = re.compile(r"[/\\](?:multiprocessing|concurrent[/\\]futures)[/\\]")
+_WAITING_FILES = ("connection.py", "queues.py", "synchronize.py", "selectors.py", "threading.py", "queue.py")
 
 _MUTEX = re.compile(r"pthread_mutex_(?:cond_)?lock")
 _CONDITION = re.compile(r"pthread_cond_(?:timed|clock)wait")
@@ -41,6 +44,14 @@ def idle_subprocesses(crashes: Sequence[Crash]) -> list[Crash]:
     return [crash for crash in stuck if _waits_for_child(crash.frames) or _waits_for_work(crash.frames)]
 
 
+def is_idle(thread: Thread) -> bool:
+    """Tell whether a thread of a stuck process only waits for work, as those of a pool or an OpenMP team do."""
+    if thread.state == "running" or any(role_of(frame) is Role.EXTENSION for frame in thread.frames):
+        return False
+    is_runtimes = thread.state == "waiting" and all(role_of(frame) is Role.RUNTIME for frame in thread.frames)
+    return is_runtimes or _waits_for_work(thread.frames)
+
+
 def is_blocked_at_exit(frames: Sequence[Frame]) -> bool:
     """Tell whether Python has begun to shut down, and waits for its non-daemon threads."""
     return any(frame.function == "_shutdown" and base_name(frame.file or "") == "threading.py" for frame in frames)
@@ -51,9 +62,13 @@ def _waits_for_child(frames: Sequence[Frame]) -> bool:
 
 
 def _waits_for_work(frames: Sequence[Frame]) -> bool:
-    callers = (frame for frame in frames if frame.language == "python" and not _POOL_FILES.search(frame.file or ""))
-    caller = next(callers, None)
-    return bool(caller and caller.function in _POOL_LOOPS and re.search("multiprocessing|futures", caller.file or ""))
+    python = [frame for frame in frames if frame.language == "python"]
+    waits = list(itertools.takewhile(lambda frame: base_name(frame.file or "") in _WAITING_FILES, python))
+    # One that cannot get rid of its result is part of the hang.
+    if len(waits) == len(python) or any("send" in (frame.function or "") for frame in waits):
+        return False
+    loop = python[len(waits)]
+    return bool(_POOL_LOOPS.fullmatch(loop.function or "") and _POOL_FILES.search(loop.file or ""))
 
 
 class Wait(enum.Enum):

@@ -11,7 +11,7 @@ from itertools import chain
 from ..analysis.blame import is_users, python_location_of, runs_tests
 from ..analysis.frames import frame_label
 from ..analysis.hangs import idle_subprocesses
-from ..model import STUCK_KINDS, Crash, Frame
+from ..model import STUCK_KINDS, Advice, Crash, Frame
 from .headline import has_python, headline, in_other_python_thread, is_in_test, sentence
 from .lines import Line, clip, counted, place, printable, values
 from .output import without_message
@@ -20,7 +20,8 @@ from .threads import thread_lines
 
 FRAMES_SHOWN = 30
 _MESSAGE_LINES = 12
-
+#: This advice says how to learn more, and nothing about the cause.
+_ROUTINE_ADVICE = ("rerun", "symbols", "open-core")
 _REPEATED_OUTPUT_LINES = 4
 _WIDEST = 400
 _WIDEST_VERBOSE = 2000
@@ -32,13 +33,17 @@ def render(
     crash: Crash, verbose: bool = False, root: str | None = None, frames_shown: int = FRAMES_SHOWN
 ) -> Iterator[Line]:
     """Yield the lines of a crash's report. `root` is the folder that paths are shown relative to."""
+    advice = _unfollowed_advice(crash)
+    # A hang has many stacks, and what explains it would be lost below them.
+    leading = [one for one in advice if crash.kind in STUCK_KINDS and one.id not in _ROUTINE_ADVICE]
     return _laid_out(
         chain([Line(headline(crash), "headline")], _cause(crash)),
         findings(crash, root),
         _python_location(crash, root),
+        _advice_lines(leading),
         thread_lines(crash, root, None if verbose else frames_shown),
         (Line(note) for note in crash.notes),
-        _advice(crash),
+        _advice_lines(one for one in advice if one not in leading),
         chain(_versions(crash), [_signature(crash)]),
         _output(crash),
         widest=_WIDEST_VERBOSE if verbose else _WIDEST,
@@ -92,12 +97,32 @@ def body(crashes: Sequence[Crash], verbose: bool, root: str | None) -> str:
 
 
 def distinct(crashes: Sequence[Crash]) -> list[tuple[Crash, int]]:
+    """Return the crashes that a report shows, each with the number of those that are like it."""
     idle = idle_subprocesses(crashes)
     crashes = [crash for crash in crashes if all(crash is not other for other in idle)] or crashes[:1]
     # A stuck process is caught at any line of its loop.
     keys = [(crash.process, crash.signature, crash.kind in STUCK_KINDS or path_to_fault(crash)) for crash in crashes]
     counts = Counter(keys)
-    return [(crash, count) for crash, key in zip(crashes, keys, strict=True) if (count := counts.pop(key, 0))]
+    shown = [(crash, count) for crash, key in zip(crashes, keys, strict=True) if (count := counts.pop(key, 0))]
+    return _with_subprocess_advice_first(shown)
+
+
+def _with_subprocess_advice_first(shown: list[tuple[Crash, int]]) -> list[tuple[Crash, int]]:
+    """Move what explains a subprocess's hang up into the report of the test, which only waits for it."""
+    if not shown or shown[0][0].kind not in STUCK_KINDS or shown[0][0].process == "subprocess":
+        return shown
+    test = shown[0][0]
+    for index, (other, count) in enumerate(shown):
+        moved = [advice for advice in other.advice if advice.id not in _ROUTINE_ADVICE]
+        if moved and other.process == "subprocess" and other.nodeid == test.nodeid:
+            moved.sort(key=lambda advice: advice.command is not None)  # A cause comes before an experiment.
+            lead = Advice(
+                "subprocess", f"{headline(replace(other, message=None))}, in a subprocess (its stack is below):"
+            )
+            shown[index] = replace(other, advice=tuple(one for one in other.advice if one not in moved)), count
+            shown[0] = replace(test, advice=(lead, *moved, *test.advice)), shown[0][1]
+            break
+    return shown
 
 
 def repetition(count: int, crash: Crash) -> Iterator[Line]:
@@ -169,18 +194,24 @@ def _python_location(crash: Crash, root: str | None) -> Iterator[Line]:
         yield from values(line, "    ")
 
 
-def _advice(crash: Crash) -> Iterator[Line]:
+def _unfollowed_advice(crash: Crash) -> list[Advice]:
+    """Return the advice that diagnosis has not followed already. Any other command makes the plain rerun needless."""
     done = {experiment.id for experiment in crash.experiments if experiment.runs}
     if done & {"valgrind", "debug-allocator"}:
         done.add("heap-check")
     if any(experiment.id == "valgrind" and experiment.crashes for experiment in crash.experiments):
         done.add("reference-count")
     has_command = any(advice.id != "rerun" and "pytest" in (advice.command or "") for advice in crash.advice)
-    for advice in crash.advice:
-        if advice.id not in done and not (advice.id == "rerun" and (has_command or done)):
-            yield Line(advice.text)
-            if advice.command:
-                yield Line(f"  {advice.command}", "command")
+    if has_command or done:
+        done.add("rerun")
+    return [advice for advice in crash.advice if advice.id not in done]
+
+
+def _advice_lines(advice: Iterable[Advice]) -> Iterator[Line]:
+    for one in advice:
+        yield Line(one.text)
+        if one.command:
+            yield Line(f"  {one.command}", "command")
 
 
 def _versions(crash: Crash) -> Iterator[Line]:

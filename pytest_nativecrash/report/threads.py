@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..analysis.blame import culprit_of, is_users
-from ..analysis.hangs import Wait, chain_from, deadlock, wait_in
+from ..analysis.hangs import Wait, chain_from, deadlock, is_idle, wait_in
 from ..analysis.kind import is_extensions, is_leak
 from ..analysis.mistakes import rivals
 from ..analysis.roles import Role, role_of
@@ -61,12 +61,14 @@ def _involved(crash: Crash, crashed: Thread | None) -> list[Thread]:
 
 
 def _also_shown(crash: Crash, rest: list[Thread]) -> list[Thread]:
-    """Return the further threads of a hang. With no circle of waits, its other side may be in any thread."""
+    """Return the further threads of a hang, the user's first. Without a deadlock, any but an idle one may matter."""
     if crash.kind not in STUCK_KINDS:
         return []
-    if not deadlock(crash.threads):
-        return rest
-    return [thread for thread in rest if any(is_users(frame, crash.nodeid) for frame in thread.frames)]
+    users = [thread for thread in rest if any(is_users(frame, crash.nodeid) for frame in thread.frames)]
+    if deadlock(crash.threads):
+        return users
+    others = [thread for thread in rest if thread not in users and not is_idle(thread)]
+    return users + sorted(others, key=lambda thread: thread.state != "running")
 
 
 def _alike(threads: Sequence[Thread]) -> list[list[Thread]]:

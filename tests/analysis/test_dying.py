@@ -1,10 +1,13 @@
 """A library's own way to die: who is blamed, and which words are the message."""
 
+from dataclasses import replace
+
 import pytest
 
 from pytest_nativecrash import Frame, Thread
 from pytest_nativecrash.analysis import analyse
-from pytest_nativecrash.evidence import Evidence
+from pytest_nativecrash.analysis.dying import last_words
+from pytest_nativecrash.evidence import Evidence, Quote
 
 from ..support import GUARD, blamed, native_line
 
@@ -46,6 +49,17 @@ def test_a_library_with_no_names_has_its_message_too(build, new_project):
     library = build("-O1", "-s", "-Dledger=", source="endings.cpp")
     crash = run_endings(new_project(library)).crash("test_unfamiliar_helper")
     assert crash.message == "account 17 is closed"
+
+
+def test_a_nameless_helper_is_known_by_the_file_name_that_its_caller_printed():
+    helper, caller = (Frame(library="/w/libx.so", offset=offset) for offset in ("0x10", "0x90"))
+    frames = (Frame(function="abort", library="/lib/libc.so.6"), helper, caller, Frame(library="/w/libx.so"))
+    quotes = (Quote(caller, "%s (%s:%d)\n", False), Quote(caller, "src/poll.cpp", False))
+    evidence = Evidence(signal="SIGABRT", threads=(Thread(crashed=True, frames=frames),), quotes=quotes)
+    message = last_words(evidence, "connecting\nBad file descriptor (src/poll.cpp:73)\n")
+    assert message == "Bad file descriptor (src/poll.cpp:73)"
+    assert analyse(replace(evidence, message=message)).culprit == caller
+    assert last_words(evidence, "connecting\n") is None
 
 
 def test_a_cold_part_has_its_line(build, new_project):
