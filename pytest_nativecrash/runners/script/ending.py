@@ -57,11 +57,12 @@ def report_ending(
 
 def _death(shared: SharedState, invocation: Invocation, pid: int, returncode: int) -> Crash | None:
     from ...outcome.ending import death_of
+    from ...outcome.late import LateStacks
 
     if 0 < returncode <= _LAST_EXIT_STATUS and not shared.observed:
         shared.progress.stage = Stage.FINISHED  # The status is the program's choice, unless it has printed a crash.
     death = death_of(shared, pid, returncode, invocation)
-    return death.crash if death else None
+    return LateStacks(invocation, _say).completed(death.crash) if death else None
 
 
 def _of_subprocesses(shared: SharedState, invocation: Invocation) -> list[Crash]:
