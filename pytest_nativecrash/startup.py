@@ -32,7 +32,7 @@ def start(config: pytest.Config, args: list[str]) -> Recorder | None:
     if workerinput is not None:
         from .runners.xdist.worker import WorkerPast, worker_spec
 
-        spec = worker_spec(config, workerinput)
+        spec = worker_spec(workerinput)
     elif getattr(flags, "help", False) or getattr(flags, "version", False):
         return None
     elif spec is None:

@@ -121,7 +121,8 @@ def subprocess_records(
 def _one_for_each_process(observations: Sequence[Observation]) -> list[Observation]:
     """Join the watcher's reading of a program with its parent's account, which has the command and the output."""
     merged: list[Observation] = []
-    for new in observations:
+    ended_on_purpose = {observation.pid for observation in observations if observation.was_sent}
+    for new in (observation for observation in observations if observation.pid not in ended_on_purpose):
         if new.signal_from_shell_status and any(
             old.evidence.signal == new.evidence.signal and old.evidence.threads for old in merged
         ):

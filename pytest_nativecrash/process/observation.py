@@ -27,6 +27,8 @@ class Observation(NamedTuple):
     printed: bytes | None = None
     #: Only a shell's exit status names the signal, so it counts only if a printed trace agrees.
     signal_from_shell_status: bool = False
+    #: The watched process has sent the signal itself. This withdraws what the watcher has seen of that death.
+    was_sent: bool = False
     #: The secrets in the process's own environment, which the record must not show.
     secrets: frozenset[str] = frozenset()
 

@@ -40,6 +40,8 @@ class DeadProgram(NamedTuple):
     printed: bytes | None
     #: Only the exit status names the signal, as a shell's does.
     signal_from_shell_status: bool
+    #: This process has sent the signal, so the death is no crash, even if the watcher has read it as one.
+    was_sent: bool
 
 
 class _Start(NamedTuple):
@@ -57,11 +59,8 @@ def note_end(shared: SharedState, progress: Progress, dead: DeadProgram | None) 
 
         note = f"{NO_FRAMES} no handler of ours ran in this program."
         observation = observe(shared, Evidence(signal=dead.signal, command=dead.command, notes=(note,)))
-        shared.inbox.post(
-            observation._replace(
-                pid=dead.pid, printed=dead.printed, signal_from_shell_status=dead.signal_from_shell_status
-            )
-        )
+        told = {name: getattr(dead, name) for name in ("pid", "printed", "signal_from_shell_status", "was_sent")}
+        shared.inbox.post(observation._replace(**told))
         progress.has_posted = True
 
 
@@ -119,12 +118,13 @@ class PopenListener:
     def _note_end(self, process: Any, status: int) -> None:
         start = self._started.pop(process, None)
         number = -status if status < 0 else status - _SHELL_BASE
-        if start is None or number not in _FAULT_NAMES or (process.pid, number) in self._sent:
+        if start is None or number not in _FAULT_NAMES:
             self._on_end(None)
             return
         words = [process.args] if isinstance(process.args, str | bytes | os.PathLike) else process.args
         command = tuple(map(os.fsdecode, words))
-        self._on_end(DeadProgram(process.pid, command, _FAULT_NAMES[number], _printed(process, start), status > 0))
+        printed, was_sent = _printed(process, start), (process.pid, number) in self._sent
+        self._on_end(DeadProgram(process.pid, command, _FAULT_NAMES[number], printed, status > 0, was_sent))
 
 
 def _armed_environment(contact: Contact, call: dict[str, Any]) -> Any:

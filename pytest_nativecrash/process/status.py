@@ -91,8 +91,6 @@ class Progress(ctypes.Structure):
         ("captures", ctypes.c_bool),
         # The process had other threads when it last forked.
         ("forked_with_threads", ctypes.c_bool),
-        # gdb puts its breakpoint at this address of `_exit`.
-        ("exit_address", ctypes.c_uint64),
         # This holds the errno for as long as the journal lacks events.
         ("write_error", ctypes.c_int32),
         # The stderr file had this size when a subprocess last ended.

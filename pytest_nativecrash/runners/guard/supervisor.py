@@ -170,8 +170,6 @@ class Supervisor:
             death = death_of(shared, pid, returncode, self._invocation, journal_start=self._journal_start)
             if death:
                 self._invocation = death.invocation or self._invocation
-            elif shared.watcher.lost_gdb and returncode < 0:
-                self.exit_status = shared.progress.exit_status
             match next_step(death, shared.progress, spec, self._cancellation.signal):
                 case Restart(stop_reason):
                     return self._prepare_restart(death, spec, stop_reason)
@@ -200,8 +198,7 @@ class Supervisor:
         if self._cancellation.signal:
             shared.watcher.winds_up = True
             self._cancellation.restart_clock()
-        # An attached gdb would have to be moved from the server to each worker.
-        may_serve = self._forks and settings.restarts_by_fork and settings.gdb_mode != "attach" and not stop_reason
+        may_serve = self._forks and settings.restarts_by_fork and not stop_reason
         return spec._replace(restarted_from=self._started, stop_reason=stop_reason, may_serve=may_serve)
 
     def _give_up(self, death: Death | None, reason: str | None) -> None:

@@ -20,7 +20,6 @@ from ...process.journal import Death, Succeeded, read_events
 from ...process.mailbox import Notices
 from ...process.shared_state import Address, SharedState
 from ...process.spec import ChildSpec
-from ...settings import SETTINGS
 
 #: The key in `workerinput`.
 KEY = "nativecrash"
@@ -50,14 +49,13 @@ def key_of(audience: str, nodeid: str | None) -> str:
     return f"{audience} {nodeid}"
 
 
-def worker_spec(config: pytest.Config, workerinput: dict[str, Any]) -> ChildSpec | None:
+def worker_spec(workerinput: dict[str, Any]) -> ChildSpec | None:
     """Make the worker's spec, or return None for a worker on another machine or without the guard."""
     if KEY not in workerinput:
         return None
     given = workerinput[KEY]
     contact = Contact(*given["contact"]) if given["contact"] else None
-    attach = config.stash[SETTINGS].gdb_mode == "attach"
-    return ChildSpec("worker", Address(*given["shared"]), contact, attach, run_folder=given["folder"])
+    return ChildSpec("worker", Address(*given["shared"]), contact, run_folder=given["folder"])
 
 
 class WorkerPast:

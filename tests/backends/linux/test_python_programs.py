@@ -63,6 +63,13 @@ def test_program_that_has_asked_for_faulthandler_still_prints_its_dump(project):
     assert (run.status, run.crash().python_location.line) == (0, 3)
 
 
+def test_fault_signal_that_the_test_sends_is_no_crash(project):
+    start = "p = subprocess.Popen([PYTHON, '-uc', 'print(); __import__(\"time\").sleep(60)'], stdout=-1)"
+    body = f"{start}; p.stdout.readline(); p.send_signal(6); assert p.wait() == -6"
+    run = write_tests(project, {"it": body}).run(GUARD)
+    assert (run.status, run.crashes) == (0, [])
+
+
 @pytest.mark.parametrize(
     ("arguments", "loads"),
     [
