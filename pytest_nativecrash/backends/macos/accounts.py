@@ -14,7 +14,7 @@ from ...process.shared_state import SharedState
 from ...process.stdlib import time
 from ..cpython import merge as stacks
 from ..cpython.threads import PythonFrame
-from .handlers import attempts_of
+from .handlers import latest_attempt
 from .ips import REPORTED_SIGNALS, Death, find_report
 
 _DUMP_BYTES = 1 << 18
@@ -26,7 +26,7 @@ def at_death(evidence: Evidence, shared: SharedState) -> Evidence:
         dump = shared.tail("faulthandler", _DUMP_BYTES).decode("utf-8", "replace").split("\n")
         python = read_python_stacks(dump, stuck=evidence.kind in ("timeout", "killed"))
         return replace(evidence, threads=_joined(evidence.threads, python))
-    attempt = next(reversed(attempts_of(shared).read()[0]), None)
+    attempt = latest_attempt(shared)
     if attempt is None or evidence.kind:
         return evidence
     missing = f"{NO_FRAMES} {attempt.obstacle or 'the process died without running our handler'}."

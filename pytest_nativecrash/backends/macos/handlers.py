@@ -33,12 +33,12 @@ class Attempt(NamedTuple):
     signal: str | None = None
 
 
-def attempts_of(shared: SharedState) -> Mailbox:
-    return Mailbox(partial(shared.path, "attempts"))
+def latest_attempt(shared: SharedState) -> Attempt | None:
+    return next(reversed(Mailbox(partial(shared.path, "attempts")).read()[0]), None)
 
 
 def post_attempt(shared: SharedState, attempt: Attempt) -> None:
-    attempts = attempts_of(shared)
+    attempts = Mailbox(partial(shared.path, "attempts"))
     attempts.cut()
     attempts.post(attempt)
     attempts.close()
@@ -74,10 +74,11 @@ class DumpToWatcher(DumpToFile):
                 select.select([], [self._socket.number], [], WATCHER_SECONDS)
 
     def _connect(self) -> None:
-        self._socket, obstacle = None, "no watcher could be reached to attach lldb"
+        self._socket = None
         if self._address:
             with ignoring(OSError):
-                self._socket, obstacle = Descriptor(partial(_connected_to, self._address)), ""
+                self._socket = Descriptor(partial(_connected_to, self._address))
+        obstacle = None if self._socket else "no watcher could be reached to attach lldb"
         post_attempt(self._shared, Attempt(os.getpid(), obstacle))
         self.arm()
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import json
+import pwd
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -77,7 +78,10 @@ def find_report(death: Death, on_wait: Callable[[str], object]) -> Evidence | No
 
 
 def _files_since(start: float) -> Iterator[str]:
-    for folder in (os.path.expanduser(_USERS_FOLDER), _SYSTEMS_FOLDER):
+    folders = [os.path.expanduser(_USERS_FOLDER), _SYSTEMS_FOLDER]
+    with ignoring(KeyError):  # A build tool may have changed HOME, which the system does not know of.
+        folders.append(_USERS_FOLDER.replace("~", pwd.getpwuid(os.getuid()).pw_dir))
+    for folder in dict.fromkeys(folders):
         # The system moves a report to "Retired" once it has been offered to Apple.
         for place in (folder, os.path.join(folder, "Retired")):
             with ignoring(OSError):

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from ...analysis.blame import native_call
-from ...analysis.frames import base_name
+from ...analysis.frames import base_name, frame_label
 from ...evidence import Evidence
 from ...model import Frame, Thread
 from ...process.debug_log import ignoring
@@ -114,7 +114,7 @@ class Lldb:
         saved = words[start:]
         interrupted, callers = self._frame_at(saved[_SAVED_PC]), evidence.frames
         # lldb starts from the link register. In a function that has made a call, that still points into itself.
-        if callers and interrupted.function and callers[0].function == interrupted.function:
+        if callers and interrupted.function and frame_label(callers[0]) == frame_label(interrupted):
             callers = callers[1:]
         threads = (replace(one, frames=(interrupted, *callers)) if one.crashed else one for one in evidence.threads)
         return replace(

@@ -18,7 +18,7 @@ from ...process.watcher import Watched
 from ..portable.handlers import ask_for_stacks
 from ..portable.monitor import PollingMonitor
 from . import processes
-from .handlers import PID_DIGITS, Attempt, post_attempt
+from .handlers import PID_DIGITS, Attempt, latest_attempt, post_attempt
 from .listener import Listener
 from .lldb import Lldb
 from .sample import take_sample
@@ -49,6 +49,11 @@ class MacMonitor(PollingMonitor):
         #: Why lldb is not tried. One failure is enough, since each attempt may take long.
         self._obstacle = "debuggers are turned off" if options.gdb_mode == "off" else None
 
+    def take_on(self, watched: Watched) -> None:
+        attempt = latest_attempt(watched.shared)
+        if not attempt or attempt.pid != watched.pid:  # It may die before it has replaced its predecessor's.
+            post_attempt(watched.shared, Attempt(watched.pid))
+
     def wait(self, descriptors: Sequence[int], seconds: float) -> None:
         listening = [self._listener.fileno()] if self._listener else []
         super().wait([*descriptors, *listening, *self._connections], seconds)
@@ -65,9 +70,9 @@ class MacMonitor(PollingMonitor):
         if known.kind != "timeout":  # At a time limit it has written its Python stacks by itself.
             ask_for_stacks(watched.pid, watched.shared)
         self.send(watched.pid, signal.SIGSTOP)
-        descendants = processes.descendants(watched.pid)
+        observation, descendants = observe(watched.shared, known), processes.descendants(watched.pid)
         watched.observed = True
-        watched.shared.observed.post(observe(watched.shared, self._with_stuck_stacks(watched, known)))
+        watched.shared.observed.post(observation._replace(evidence=self._with_stuck_stacks(watched, known)))
         processes.kill([*descendants, *processes.orphans(watched.shared.folder)])
         self.send(watched.pid, signal.SIGKILL)
 
@@ -130,11 +135,10 @@ class MacMonitor(PollingMonitor):
         post_attempt(shared, Attempt(pid, "lldb found no thread in a signal handler", named))
         try:
             with self._attached(pid, self._options.tool_timeout) as lldb:
-                found = lldb.read_crash()
-            if found and not watched.observed:
-                known = merge(Evidence(signal=named), found, Source.READER)
-                shared.observed.post(observation._replace(evidence=known))
-                watched.observed, watched.kill_at = True, time.monotonic() + _DYING_SECONDS
+                if not watched.observed and (found := lldb.read_crash()):
+                    known = merge(Evidence(signal=named), found, Source.READER)
+                    shared.observed.post(observation._replace(evidence=known))
+                    watched.observed = True
         except ToolError as error:
             post_attempt(shared, Attempt(pid, str(error), named))
         finally:
@@ -143,6 +147,8 @@ class MacMonitor(PollingMonitor):
                 os.remove(shared.path("faulthandler"))
             _add_to_dump(watched, start)
             watched.excuse(time.monotonic() - began)
+            if watched.observed:
+                watched.kill_at = time.monotonic() + _DYING_SECONDS
             self.send(pid, signal.SIGCONT)
 
     def _with_stuck_stacks(self, watched: Watched, known: Evidence) -> Evidence:
@@ -165,7 +171,7 @@ class MacMonitor(PollingMonitor):
             raise ToolError("the process died before it could be stopped, as when two threads crash at once")
         try:
             self._lldb_path = self._lldb_path or find_lldb()
-            with contextlib.closing(Lldb(self._lldb_path, seconds)) as lldb:
+            with processes.keeping_parent(pid), contextlib.closing(Lldb(self._lldb_path, seconds)) as lldb:
                 lldb.attach(pid)
                 yield lldb
         except Exception as error:  # A fault of ours must not cost the crash.

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 
 import psutil  # type: ignore[import-untyped]
 
 from ...process.debug_log import ignoring
-from ...process.stdlib import os
+from ...process.stdlib import os, time
+
+_DETACH_SECONDS = 5
 
 
 def descendants(pid: int) -> list[psutil.Process]:
@@ -20,8 +23,9 @@ def descendants(pid: int) -> list[psutil.Process]:
 
 def orphans(folder: str) -> list[psutil.Process]:
     """List the processes whose output still goes to a dead process's files in `folder`, with their descendants."""
-    found = []
-    ours = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
+    found, ours = [], {os.getpid()}
+    with ignoring(psutil.Error, OSError):
+        ours.update(parent.pid for parent in psutil.Process().parents())
     for process in psutil.process_iter():
         with ignoring(psutil.Error, OSError, RuntimeError):
             if process.pid not in ours and process.uids().real == os.getuid():
@@ -29,6 +33,23 @@ def orphans(folder: str) -> list[psutil.Process]:
                 if folder in map(os.path.dirname, outputs):
                     found += [process, *descendants(process.pid)]
     return found
+
+
+@contextlib.contextmanager
+def keeping_parent(pid: int) -> Iterator[None]:
+    """Wait after the block until the process is its parent's again.
+
+    macOS makes a debugger the parent of the process that it is attached to. The true parent would then find no child to
+    wait for, which `subprocess` reports as exit status 0.
+    """
+    parent = psutil.Process(pid).ppid()
+    try:
+        yield
+    finally:
+        deadline = time.monotonic() + _DETACH_SECONDS
+        with ignoring(psutil.Error):
+            while psutil.Process(pid).ppid() != parent and time.monotonic() < deadline:
+                time.sleep(0.02)
 
 
 def kill(processes: Iterable[psutil.Process]) -> None:
