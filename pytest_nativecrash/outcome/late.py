@@ -38,8 +38,11 @@ class _StopWaiting(Exception):
 class LateStacks:
     """Asks the backend for each crash's stacks. It tells the user once that it waits, and Ctrl-C ends all waiting."""
 
-    def __init__(self, invocation: Invocation, say: Callable[[str], object], waits: bool) -> None:
-        self._invocation, self._say, self._waits = invocation, functools.cache(say), waits
+    def __init__(
+        self, invocation: Invocation, say: Callable[[str], object], may_wait: Callable[[], bool] = lambda: True
+    ) -> None:
+        self._invocation, self._say, self._may_wait = invocation, functools.cache(say), may_wait
+        self._is_interrupted = False
 
     def completed(self, crash: Crash) -> Crash:
         """Return the same object if there is nothing to add."""
@@ -49,7 +52,7 @@ class LateStacks:
                 return crash
             new = record_of(evidence, crash.nodeid, crash.phase, crash.process or "test", self._invocation)
         except (KeyboardInterrupt, _StopWaiting):
-            self._waits = False
+            self._is_interrupted = True
             return crash
         except Exception as error:  # A fault of ours must not cost the crash.
             return replace(crash, notes=(*crash.notes, f"Reading the system's crash report failed: {error!r}"))
@@ -57,7 +60,7 @@ class LateStacks:
         return replace(crash, advice=tuple(advice.values()), **{name: getattr(new, name) for name in _FROM_STACKS})
 
     def _before_waiting(self, message: str) -> None:
-        if not self._waits:
+        if self._is_interrupted or not self._may_wait():
             raise _StopWaiting
         self._say(f"pytest-nativecrash: {message}")
 
@@ -67,7 +70,7 @@ def complete_reports(session: pytest.Session, gathered: Sequence[tuple[Any, list
     config, ending = session.config, sys.exc_info()[1]
     # pytest and xdist raise subclasses of KeyboardInterrupt for ordinary failures too.
     is_cancelled = type(ending) is KeyboardInterrupt or str(ending).startswith("cancelled by")
-    late = LateStacks(invocation_of(config), functools.partial(_write_at_once, config), waits=not is_cancelled)
+    late = LateStacks(invocation_of(config), functools.partial(_write_at_once, config), lambda: not is_cancelled)
     for report, crashes in gathered:
         old = crashes[0]
         if report.failed and is_own_death(old) and (new := late.completed(old)) is not old:

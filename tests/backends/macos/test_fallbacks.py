@@ -145,7 +145,7 @@ def test_failure_of_lldb_leaves_the_python_stack_and_a_note(project, macos, tmp_
     script, reason = BROKEN_LLDBS[fault]
     write_program(tmp_path, "lldb", f"echo >> {tmp_path}/starts\n{script}")
     project.write(SUITE + "    def test_again(): lib.aborts()")
-    run = project.run(GUARD, "--native-crash-tool-timeout=2", env=macos)
+    run = project.run(GUARD, "-o", "native_crash_tool_timeout=2", env=macos)
     assert [(crash.signal, crash.python_location.line) for crash in run.crashes] == [("SIGSEGV", 3), ("SIGABRT", 5)]
     assert all(reason in crash.notes[0] for crash in run.crashes)
     assert (tmp_path / "starts").read_text() == "\n"
