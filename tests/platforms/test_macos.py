@@ -49,6 +49,7 @@ OTHER_DEATHS = """
         assert os.WTERMSIG(os.wait()[1]) == signal.SIGSEGV
     def test_closes_descriptors(): os.closerange(500, 600)
     def test_after_closing(): lib.null_pointer()
+    def test_grows(): block = b"x" * (400 << 20); lib.deadlock()
     def test_exit():
         with open("exit.pid", "w") as file: print(subprocess.Popen(["sleep", "300"]).pid, file=file)
         os._exit(3)
@@ -88,7 +89,7 @@ def suite(request, lldb, new_project):
 
 @pytest.fixture(scope="module")
 def others(lldb, new_project):
-    return new_project().write(OTHER_DEATHS).run(GUARD, env=MACOS, timeout=300)
+    return new_project().write(OTHER_DEATHS).run("--native-crash-memory=300M", env=MACOS, timeout=300)
 
 
 def has_ended(run, name):
@@ -160,6 +161,12 @@ def test_crash_of_a_fork_is_not_its_parents(others):
 
 def test_crash_is_read_after_a_test_has_closed_our_socket(others):
     assert blamed(others.crash("test_after_closing")) == "third_of"
+
+
+def test_memory_limit_gives_both_stacks(others):
+    crash = others.crash("test_grows")
+    assert (crash.kind, crash.stack_source, crash.python_location.function) == ("out-of-memory", "live", "test_grows")
+    assert crash.resident_bytes > 300 << 20
 
 
 def test_processes_of_a_test_that_exits_are_ended(others):

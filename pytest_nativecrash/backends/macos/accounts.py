@@ -24,7 +24,7 @@ def at_death(evidence: Evidence, shared: SharedState) -> Evidence:
     """Add the Python stacks to what a tool has read, or else the notes that lead to the system's report."""
     if evidence.threads:
         dump = shared.tail("faulthandler", _DUMP_BYTES).decode("utf-8", "replace").split("\n")
-        python = read_python_stacks(dump, stuck=evidence.kind in ("timeout", "killed"))
+        python = read_python_stacks(dump, stuck=evidence.kind is not None)  # A fault has no kind yet.
         return replace(evidence, threads=_joined(evidence.threads, python))
     attempt = latest_attempt(shared)
     if attempt is None or evidence.kind:
