@@ -148,7 +148,8 @@ def _evidence(
 ) -> Evidence | None:
     """Merge what was seen with what was printed. Return None if that shows no death after all."""
     progress = shared.progress
-    evidence = _as_seen(observation.evidence, returncode, shared)
+    evidence = replace(observation.evidence, forked_from_threads=shared.watcher.forked_from_threads)
+    evidence = backend.decode_exit(evidence, returncode, shared)
     own_start = max([progress.others_output, *(other.stderr_size for other in of_subprocesses)])
     try:
         lines, dump = printed_lines(shared, observation, own_start), dump_of(shared, observation)
@@ -188,19 +189,11 @@ def _is_native_death(trace: Evidence) -> bool:
 
 
 def _ended_well(shared: SharedState, returncode: int, observation: Observation | None) -> bool:
-    if not shared.progress.has_finished:
+    if observation or not shared.progress.has_finished:
         return False
-    if observation:
-        # A gdb that hung at its breakpoint in `_exit` leaves a SIGTRAP behind.
-        return bool(shared.watcher.lost_gdb and observation.evidence.signal == "SIGTRAP")
     if returncode == -signal.SIGINT:  # Python's way to end after a KeyboardInterrupt
         return True
     return returncode in (shared.progress.exit_status, _FLUSH_FAILED)
-
-
-def _as_seen(evidence: Evidence, returncode: int, shared: SharedState) -> Evidence:
-    evidence = replace(evidence, forked_from_threads=shared.watcher.forked_from_threads)
-    return backend.decode_exit(evidence, returncode, shared)
 
 
 def _next_phase(logged: Phase, reports: Sequence[Any]) -> Phase:
@@ -214,8 +207,6 @@ def _what_is_missing(crash: Crash, shared: SharedState, evidence: Evidence) -> t
     if not any(frame.language == "native" for frame in crash.frames) and not crash.notes:
         if crash.signal == "SIGKILL":
             notes.append("There is no stack because SIGKILL gives no warning.")
-        elif shared.watcher.lost_gdb:
-            notes.append(f"{NO_FRAMES} gdb hung or died, and no handler of ours ran.")
         else:
             notes.append(f"{NO_FRAMES} {backend.why_no_frames}.")
     is_captured = shared.progress.captures or shared.progress.relays_stderr or evidence.recovered.stderr_file

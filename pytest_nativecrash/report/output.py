@@ -44,6 +44,12 @@ def without_message(output: str, message: str | None) -> list[str]:
     ]
 
 
+def only_unflushed(output: str | None) -> str | None:
+    """Return the part of `Crash.output` that never reached the process's own streams. It stands last."""
+    start = re.search(r"^\[unflushed std(?:out|err)\]$", output or "", re.MULTILINE)
+    return start.string[start.start() :] if start else None
+
+
 def _says(line: str, said: set[str]) -> bool:
     # A message has lost what stood before it on its line, such as the program's name or `what():`.
     return line in said or any(line.endswith(text) and len(text) >= _SHORTEST_ENDING for text in said)

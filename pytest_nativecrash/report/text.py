@@ -161,6 +161,8 @@ def _cause(crash: Crash) -> Iterator[Line]:
         yield Line(f"  {line}", "headline")
     if len(lines) > _MESSAGE_LINES:
         yield Line(f"  … {counted(len(lines) - _MESSAGE_LINES, 'more line')}", "faint")
+    if crash.resident_bytes and crash.kind in ("killed", "out-of-memory"):
+        yield Line(f"The process had {crash.resident_bytes / 2**20:,.0f} MiB resident when it was last seen.")
     yield from _subtest(crash)
     if crash.instruction:
         yield Line(f"Faulting instruction: {crash.instruction}")

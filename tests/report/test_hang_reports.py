@@ -2,8 +2,9 @@
 
 import pytest
 
-from pytest_nativecrash import Frame, Thread
+from pytest_nativecrash import Crash, Frame, Thread
 from pytest_nativecrash.analysis.hangs import is_idle
+from pytest_nativecrash.report.text import plain
 
 from ..support import ISOLATE
 
@@ -24,6 +25,10 @@ def test_the_advice_for_a_forked_worker_comes_before_any_stack(new_project, buil
         assert text.count("OpenMP waits for threads") == 1
         assert text.index("OpenMP waits for threads") < text.index("Stuck thread")
         assert "6 other threads" in text
+
+
+def test_a_killed_process_has_its_size():
+    assert "300 MiB resident" in plain(Crash("killed", signal="SIGKILL", resident_bytes=300 << 20))
 
 
 def python_thread(*places):

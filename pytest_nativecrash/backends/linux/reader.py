@@ -29,45 +29,38 @@ class ProcessReader:
         self._options = options
         self.inspector = Inspector(options.tool_timeout, options.needed_next, options.debuginfod)
         self._cores: Cores | None = None
-        self._own_gdb: Gdb | None = None
+        self._gdb: Gdb | None = None
 
-    def perform(
-        self, request: Request, known: Evidence, tracer: Gdb | None, expected: str | None = None
-    ) -> tuple[Evidence, tuple[Advice, ...]]:
+    def perform(self, request: Request, known: Evidence, expected: str | None) -> tuple[Evidence, tuple[Advice, ...]]:
         """Read the process, and return `known`, which the watcher has seen, merged with what was found.
 
-        `tracer` is a gdb that is attached already. `expected` is the signal or kind that a death test is to die of, for
-        which no core file is saved.
+        `expected` is the signal or kind that a death test is to die of, for which no core file is saved.
         """
         request = request._replace(with_locals=self._options.with_locals)
         advice: tuple[Advice, ...] = ()
         try:
-            if tracer and self._options.debuginfod:
-                tracer.use_debuginfod()
-            examination = self._examine(request, tracer)
+            examination = self._examine(request)
             evidence = merge(known, examination.evidence, Source.READER)
             if self._options.cores and not (expected and may_be(expected, evidence)):
-                advice = (self._save_core(request, evidence, self._options.cores, tracer),)
-            thread_number = self._own_gdb.thread_numbers.get(examination.thread) if self._own_gdb else None
+                advice = (self._save_core(request, evidence, self._options.cores),)
+            thread_number = self._gdb.thread_numbers.get(examination.thread) if self._gdb else None
         finally:
-            self._end_own_gdb()
+            self._end_gdb()
         if self._options.gdb_mode == "prompt" and known.kind != "killed" and request.registers is None:
             self._open_prompt(request.pid, evidence, examination, thread_number)
         return evidence, advice
 
-    def _examine(self, request: Request, tracer: Gdb | None) -> Examination:
+    def _examine(self, request: Request) -> Examination:
         mode = self._options.gdb_mode
         if request.registers is not None:  # gdb cannot attach to a process that has a tracer.
             return self.inspector.examine(request)
-        first = None if tracer or mode in ("attach", "prompt") else self.inspector.examine(request)
+        first = None if mode in ("attach", "prompt") else self.inspector.examine(request)
         if first and not (first.falls_short and mode != "off" and shutil.which(self._options.gdb_program)):
             return first
         try:
-            second = self._examine_with(tracer or self._attached_gdb(request.pid), request)
+            second = self._examine_with(self._attached_gdb(request.pid), request)
         except ToolError as error:
-            self._end_own_gdb()
-            if tracer:
-                raise
+            self._end_gdb()
             first = first or self.inspector.examine(request)
             notes = (*first.evidence.notes, f"gdb added nothing because it {error}.")
             return first._replace(evidence=replace(first.evidence, notes=notes))
@@ -82,28 +75,28 @@ class ProcessReader:
     def _attached_gdb(self, pid: int) -> Gdb:
         from .gdb.session import Gdb
 
-        if self._own_gdb is None:
-            self._own_gdb = Gdb(self._options.gdb_path, pid, self._options.tool_timeout)
+        if self._gdb is None:
+            self._gdb = Gdb(self._options.gdb_path, pid, self._options.tool_timeout)
             if self._options.debuginfod:
-                self._own_gdb.use_debuginfod()
-            self._own_gdb.attach(with_symbols=True)
-        return self._own_gdb
+                self._gdb.use_debuginfod()
+            self._gdb.attach()
+        return self._gdb
 
-    def _end_own_gdb(self) -> None:
-        if self._own_gdb:
+    def _end_gdb(self) -> None:
+        if self._gdb:
             # The signal is queued first, so that the process stays stopped when its tracer goes.
-            procfs.send(self._own_gdb.pid, signal.SIGSTOP)
-            self._own_gdb.tool.end()
-        self._own_gdb = None
+            procfs.send(self._gdb.pid, signal.SIGSTOP)
+            self._gdb.tool.end()
+        self._gdb = None
 
-    def _save_core(self, request: Request, evidence: Evidence, folder: str, tracer: Gdb | None) -> Advice:
+    def _save_core(self, request: Request, evidence: Evidence, folder: str) -> Advice:
         from .gdb.cores_and_prompt import Cores
 
         if request.registers is not None:
             return Advice("open-core", "No core was saved: the process had already begun to exit.")
         pid = request.pid
         self._cores = self._cores or Cores(folder, self._options.gdb_program, self._options.core_limit)
-        return self._cores.save(pid, analyse(evidence), lambda: tracer or self._attached_gdb(pid))
+        return self._cores.save(pid, analyse(evidence), lambda: self._attached_gdb(pid))
 
     def _open_prompt(self, pid: int, evidence: Evidence, examination: Examination, thread: str | None) -> None:
         from .gdb.cores_and_prompt import open_prompt

@@ -147,7 +147,7 @@ class CrashResponder:
             pid=0 if pid == owner.pid else pid, diverted=_diverted(pid), secrets=_secrets_of(pid, owner.pid)
         )
         try:
-            found, advice = reader.perform(request, known, None, progress.expected_death if pid == owner.pid else None)
+            found, advice = reader.perform(request, known, progress.expected_death if pid == owner.pid else None)
         except Exception as error:  # A fault of ours must not cost the crash.
             found, advice = (
                 replace(known, notes=(*known.notes, f"{NO_FRAMES} reading the process failed: {error!r}")),

@@ -52,7 +52,7 @@ class Gdb:
         #: This maps each thread's id to gdb's own number for it.
         self.thread_numbers: dict[int, str] = {}
 
-    def attach(self, with_symbols: bool = True) -> None:
+    def attach(self) -> None:
         self.command(f"-target-attach {self.pid}")
         deadline = time.monotonic() + self._seconds
         while not self._has_stopped:

@@ -6,17 +6,12 @@ That process stays for the whole run, so each library's symbols are read once.
 from __future__ import annotations
 
 import importlib
-import sys
 from typing import NamedTuple
 
 from ....evidence import NO_FRAMES, Evidence
-from ....process.forking import PACKAGE_PARENT
-from ....process.stdlib import os, pickle
-from ..tool import Tool, ToolError
+from ....process.stdlib import pickle
+from ..tool import Tool, ToolError, python_command
 from .stacks import NativeStacks
-
-# The standard library comes first, so that a user's module cannot shadow it.
-_START = "import sys; sys.path[:] = [*filter(None, sys.path), *sys.argv[1:]]; import {0}; {0}.serve()"
 
 
 class Request(NamedTuple):
@@ -54,9 +49,7 @@ class Inspector:
 
     def _start(self) -> Tool:
         if self._tool is None:
-            paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
-            command = [sys.executable, "-S", "-c", _START.format(f"{__package__}.examine"), *paths, PACKAGE_PARENT]
-            self._tool = Tool(command, self._debuginfod)
+            self._tool = Tool(python_command(f"{__package__}.examine"), self._debuginfod)
         return self._tool
 
     def examine(self, request: Request) -> Examination:

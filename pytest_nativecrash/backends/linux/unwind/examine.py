@@ -18,7 +18,7 @@ from ....evidence import NO_FRAMES, Evidence, Quote
 from ....model import SUSPENDED, Frame, Thread
 from ...cpython.merge import merge
 from ...cpython.threads import Interpreter
-from .. import procfs
+from .. import procfs, ptrace
 from ..libc import die_with_parent
 from .client import Examination, Request
 from .constants import quotes_before
@@ -158,7 +158,7 @@ def _read_stacks(request: Request, space: AddressSpace) -> _Stacks:
             native, calls = native_stacks(request.pid, space, request.registers)
             stacks = stacks._replace(native=native, calls=calls)
         except Exception as error:
-            stacks = stacks._replace(notes=(_why_no_frames(error),))
+            stacks = stacks._replace(notes=(_why_no_frames(request.pid, error),))
     try:
         return stacks._replace(python=python_stacks(request.pid, space, request.with_locals))
     except Exception as error:
@@ -169,15 +169,20 @@ def _read_stacks(request: Request, space: AddressSpace) -> _Stacks:
         return stacks._replace(notes=(*stacks.notes, f"The Python frames could not be read from outside: {error}"))
 
 
-def _why_no_frames(error: Exception) -> str:
+def _why_no_frames(pid: int, error: Exception) -> str:
     if isinstance(error, ImportError):
         return f"{NO_FRAMES} pystack is not available for {sys.executable}: {error}"
-    if isinstance(error, PermissionError):
+    if not isinstance(error, PermissionError):
+        return f"{NO_FRAMES} the unwinder failed: {error}"
+    refused = f"{NO_FRAMES} ptrace was refused"
+    if debugger := procfs.tracer_of(pid):
+        return f"{refused}: another debugger (pid {debugger}) is attached."
+    if ptrace.only_ancestors_may_trace():  # A container's seccomp filter cannot be told from this.
         return (
-            f"{NO_FRAMES} ptrace was refused. In a container add --cap-add=SYS_PTRACE; "
-            "kernel.yama.ptrace_scope must be 0 or 1, and no other debugger may be attached."
+            f"{refused}. kernel.yama.ptrace_scope is 1, so a process that has left pytest's tree needs "
+            "--native-crash-trace. In a container add --cap-add=SYS_PTRACE."
         )
-    return f"{NO_FRAMES} the unwinder failed: {error}"
+    return f"{refused}. In a container add --cap-add=SYS_PTRACE; kernel.yama.ptrace_scope must be 0 or 1."
 
 
 def _thread_in_handler(native: NativeStacks, handlers: dict[int, list[int]], namer: Namer) -> int | None:
