@@ -42,11 +42,13 @@ def report_ending(
         from ...analysis.masking import masked
         from ...outcome.records import secrets_of_run
         from ...report import text
+        from ...report.output import only_unflushed
 
         secrets = secrets_of_run(invocation)
         crashes = [masked(crash, secrets) for crash in crashes]
-        # The output is on the screen already.
-        _say("\n" + text.body([replace(crash, output=None) for crash in crashes], command.verbose, invocation.folder))
+        # The rest of the output is on the screen already.
+        shown = [replace(crash, output=only_unflushed(crash.output)) for crash in crashes]
+        _say("\n" + text.body(shown, command.verbose, invocation.folder))
     if command.json_path:
         try:
             document.write(Path(command.json_path), crashes)

@@ -235,3 +235,9 @@ def test_folders_and_archives_run_as_under_python(project, target):
 def test_version(project):
     printed = call(project, *RUN[:-1], "--version").stdout
     assert printed == f"pytest-nativecrash {importlib.metadata.version('pytest-nativecrash')}\n"
+
+
+def test_unflushed_output_is_in_the_report(project):
+    project.write("import ctypes, os\nctypes.CDLL(None).puts(b'row %d' % 41)\nos.abort()", "tool.py")
+    output = project.shell("PYTHONUNBUFFERED= pytest-nativecrash run tool.py 2>&1")
+    assert "| [unflushed stdout]\n| row 41" in output
