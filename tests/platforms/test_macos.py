@@ -138,6 +138,15 @@ def test_culprit_of_a_script(lldb, new_project, death):
     assert (crash.kind, blamed(crash), crash.python_location.line) == (kind, culprit, 2)
 
 
+def test_cancelled_hang_has_its_python_line(lldb, new_project):
+    project = new_project().write("from faults import lib\ndef test_it(): open('began', 'w').close(); lib.deadlock()")
+    process = project.start(GUARD, env=MACOS)
+    assert wait_for((project.folder / "began").exists)
+    process.terminate()
+    crash = project.finish(process).crash()
+    assert (crash.kind, crash.python_location.line) == ("killed", 2)
+
+
 def test_fault_in_a_native_thread_shows_where_the_test_waits(others):
     crash = others.crash("test_thread")
     assert (blamed(crash), crash.python_location.function) == ("third_of", "test_thread")

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import re
 
-from ...process.stdlib import os, shutil, socket, tempfile
+from ...backend import backend
+from ...process.debug_log import ignoring
+from ...process.stdlib import os, socket, tempfile
+
+_FOLDER = re.compile(r"nativecrash-(\d{1,9})-\w+")
 
 
 class Listener:
-    """Listens in a folder of its own, which keeps other users out."""
+    """Listens in a folder of its own, which keeps other users out. The run's folder has too long a path."""
 
     def __init__(self) -> None:
         self._socket = socket.SocketType(socket.AF_UNIX, socket.SOCK_STREAM)
-        self._folder = tempfile.mkdtemp(prefix="nativecrash-")
+        self._folder = tempfile.mkdtemp(prefix=f"nativecrash-{os.getpid()}-")
         self.address = os.path.join(self._folder, "dumps")
         try:
             self._socket.bind(self.address)
@@ -35,5 +40,19 @@ class Listener:
         return numbers
 
     def close(self) -> None:
+        """Remove our folder, and those of watchers that have crashed, such as a guarded parent of isolated tests."""
         self._socket.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        _remove(self._folder)
+        with ignoring(OSError):
+            for entry in os.scandir(os.path.dirname(self._folder)):
+                match = _FOLDER.fullmatch(entry.name)
+                is_ours = match and entry.stat(follow_symlinks=False).st_uid == os.getuid()
+                if match and is_ours and not backend.is_alive(int(match[1])):
+                    _remove(entry.path)
+
+
+def _remove(folder: str) -> None:
+    with ignoring(OSError):
+        os.remove(os.path.join(folder, "dumps"))
+    with ignoring(OSError):
+        os.rmdir(folder)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from ...analysis.merge import Source, merge
@@ -70,6 +71,8 @@ class MacMonitor(PollingMonitor):
         if known.kind != "timeout":  # At a time limit it has written its Python stacks by itself.
             ask_for_stacks(watched.pid, watched.shared)
         self.send(watched.pid, signal.SIGSTOP)
+        if not processes.is_living(watched.pid):  # It has just ended by itself.
+            return
         observation, descendants = observe(watched.shared, known), processes.descendants(watched.pid)
         watched.observed = True
         watched.shared.observed.post(observation._replace(evidence=self._with_stuck_stacks(watched, known)))
@@ -152,16 +155,22 @@ class MacMonitor(PollingMonitor):
             self.send(pid, signal.SIGCONT)
 
     def _with_stuck_stacks(self, watched: Watched, known: Evidence) -> Evidence:
-        seconds = _SECONDS_WHEN_CANCELLED if known.kind == "killed" else self._options.tool_timeout
-        try:
+        def by_lldb(seconds: float) -> Evidence:
             with self._attached(watched.pid, seconds) as lldb:
-                return merge(known, lldb.read_hang(), Source.READER)
-        except ToolError as error:
-            obstacle = str(error)
-        try:
-            return merge(known, take_sample(watched.pid, watched.shared.path("sample"), seconds), Source.READER)
-        except (ToolError, OSError) as error:
-            return replace(known, notes=(*known.notes, f"{NO_FRAMES} {obstacle}, and {error}."))
+                return lldb.read_hang()
+
+        by_sample = partial(take_sample, watched.pid, watched.shared.path("sample"))
+        # lldb knows inlined calls and whole paths, but it may be too slow to start when time is short.
+        is_cancelled, obstacles = known.kind == "killed", []
+        deadline = time.monotonic() + _SECONDS_WHEN_CANCELLED
+        for read in (by_sample, by_lldb) if is_cancelled else (by_lldb, by_sample):
+            seconds = round(deadline - time.monotonic(), 1) if is_cancelled else self._options.tool_timeout
+            try:
+                if seconds > 0:
+                    return merge(known, read(seconds), Source.READER)
+            except (ToolError, OSError) as error:
+                obstacles.append(str(error))
+        return replace(known, notes=(*known.notes, f"{NO_FRAMES} {', and '.join(obstacles)}."))
 
     @contextlib.contextmanager
     def _attached(self, pid: int, seconds: float) -> Iterator[Lldb]:

@@ -6,7 +6,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -149,6 +151,19 @@ def test_failure_of_lldb_leaves_the_python_stack_and_a_note(project, macos, tmp_
     assert [(crash.signal, crash.python_location.line) for crash in run.crashes] == [("SIGSEGV", 3), ("SIGABRT", 5)]
     assert all(reason in crash.notes[0] for crash in run.crashes)
     assert (tmp_path / "starts").read_text() == "\n"
+
+
+def test_socket_of_a_crashed_watcher_is_removed(project, macos, request):
+    temporary = Path(tempfile.mkdtemp())  # A socket's path must be short.
+    request.addfinalizer(lambda: shutil.rmtree(temporary))
+    project.write("""
+        import glob, os, pytest, tempfile
+        @pytest.mark.isolate
+        def test_isolated(): assert len(glob.glob(tempfile.gettempdir() + "/nativecrash-*/dumps")) == 2
+        def test_exit(): os._exit(1)
+    """)
+    run = project.run(GUARD, env={**macos, "TMPDIR": str(temporary)})
+    assert (run.outcomes["test_isolated"], list(temporary.glob("nativecrash-*"))) == ("passed", [])
 
 
 def test_hang_is_sampled_without_lldb(project, macos, tmp_path):
