@@ -14,9 +14,11 @@ from . import latency, programs, ratios, scale
 from .ratios import compare
 from .suites import (
     ATTACH,
+    FINAL_REPORT,
     FORKED,
     FRESH,
     GUARD,
+    INTERIM_REPORT,
     ISOLATE,
     MODULES,
     PEER_ISOLATE,
@@ -31,6 +33,7 @@ Benchmark = Callable[[Path], Iterator[str]]
 
 RATIOS: dict[str, Benchmark] = {
     "overhead": lambda at: compare("2,000 empty tests", Suite(at, 2000), PLAIN, [UNUSED, GUARD, ATTACH, XDIST], 21),
+    "interim": lambda at: compare("20,000 empty tests", Suite(at, 20_000), FINAL_REPORT, [INTERIM_REPORT], 7),
     "isolation": lambda at: compare("500 tests, each isolated", Suite(at, 500), FORKED, [ISOLATE, PEER_ISOLATE], 7),
     "modules": lambda at: compare("500 tests in 10 modules", Suite(at, 500, in_a_file=50), PLAIN, [MODULES], 21),
     "interpreters": lambda at: compare("20 tests, each isolated", Suite(at, 20), PEER_ISOLATED, [ISOLATE], 3),

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import ast
 import itertools
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+import tokenize
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from ..evidence import Evidence
 from ..model import STUCK_KINDS, Advice, Frame
-from .blame import native_call
-from .command import VALGRIND_OPTIONS, Rerun, shell_line
+from .blame import is_users, native_call
+from .command import Rerun, shell_line
 from .engines import ENGINES, OPENMP_LIBRARY, Engine
 from .frames import base_name
 from .mistakes import duplicate_libraries, lacks_gil, miscounts_references, origin_of, rivals
@@ -25,6 +28,13 @@ _MISSING_LIBRARY = re.compile(
 _MISMATCHED_LIBRARY = re.compile(r"(/[^\s:'\"]+): (?:undefined symbol|version )")
 # numba gives each function that it compiles a version tag.
 _NUMBA_FUNCTION = re.compile(r"\[abi:v\d+\]")
+_DAMAGE = ("segfault", "bus-error", "heap-corruption")
+#: A fault below this address comes from a null pointer and the offset of a member.
+_NEAR_NULL = 1 << 16
+_FINALISER = re.compile(r"^__del__$|^_Py_Dealloc$|^subtype_dealloc$|^gc_collect")
+_LOOPS = (ast.For, ast.AsyncFor, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_LONGEST_SOURCE = 1 << 20
 _GDB = ("gdb", "-batch", "-ex", "run", "-ex", "thread apply all bt", "--args")
 
 
@@ -52,13 +62,33 @@ class Case:
             return self.rerun.command(env=env)
         return shell_line((), env, self.evidence.platform == "windows")
 
-    def under_valgrind(self, id: str, lead: str, tools: str) -> Advice:
-        """`lead` ends where the name of the tools that diagnosis uses would follow."""
-        if self.tests:
-            return Advice(id, f"{lead} with {tools}:", self.tests.command("--native-crash-diagnose"))
-        if self.rerun:
-            return Advice(id, f"{lead} with valgrind:", self.rerun.under_valgrind())
-        return Advice(id, f"{lead}, run the program under valgrind {VALGRIND_OPTIONS[0]} with PYTHONMALLOC=malloc.")
+    def check(self, id: str, lead: str, *checks: str) -> Iterator[Advice]:
+        """Advise those checks, unless the crash has happened under the last. `lead` ends with what they will do."""
+        if self.evidence.platform and checks[-1] != "gc":  # valgrind runs on Linux only.
+            checks = tuple("heap" if check == "memory" else check for check in checks if check != "threads")
+        if not self.rerun:
+            options = f"--native-crash-check={','.join(checks)} (for a script: pytest-nativecrash run --check)"
+            yield Advice(id, f"{lead}, run the tests with {options}." if checks else lead.rpartition(" To ")[0])
+        elif not checks or checks[-1] in _checks_of(self.rerun):
+            yield Advice(id, lead.rpartition(" To ")[0])
+        else:
+            yield Advice(id, f"{lead}:", with_checks(self.rerun, checks).command())
+
+
+def with_checks(rerun: Rerun, checks: Sequence[str]) -> Rerun:
+    """Return the rerun with those checks in place of its own."""
+    option = _check_option(rerun)
+    others = (word for word in rerun.options if not word.startswith(option))
+    return replace(rerun, options=(*others, *([option + ",".join(checks)] if checks else [])))
+
+
+def _checks_of(rerun: Rerun) -> list[str]:
+    option = _check_option(rerun)
+    return [name for word in rerun.options if word.startswith(option) for name in word[len(option) :].split(",")]
+
+
+def _check_option(rerun: Rerun) -> str:
+    return "--check=" if rerun.is_program else "--native-crash-check="
 
 
 def _synchronous_engine(case: Case) -> Iterator[Advice]:
@@ -97,17 +127,29 @@ def _reference_count(case: Case) -> Iterator[Advice]:
             "Python came upon a broken object while collecting or freeing. The usual cause is an earlier Py_DECREF "
             "too many, or a Py_INCREF too few, in an extension. To find it"
         )
-        yield case.under_valgrind("reference-count", lead, "valgrind")
+        yield from case.check("reference-count", lead, "memory")
 
 
 def _thread_safety(case: Case) -> Iterator[Advice]:
     if case.kind not in STUCK_KINDS and case.culprit and rivals(case.evidence.threads, case.culprit):
         library = base_name(case.culprit.library or "")
-        yield Advice(
-            "thread-safety",
+        lead = (
             f"Another Python thread was inside {library} at the same moment. If the crash goes away with one lock "
-            "around the calls, they are not safe to make from several threads.",
+            "around the calls, they are not safe to make from several threads. To find a data race"
         )
+        yield from case.check("thread-safety", lead, "threads")
+    elif case.kind in _DAMAGE and case.culprit and _has_company(case, case.culprit):
+        library = base_name(case.culprit.library or "")
+        yield from case.check("race-check", f"Another thread was at work in {library}. To find a data race", "threads")
+
+
+def _has_company(case: Case, culprit: Frame) -> bool:
+    """Tell whether another thread was running the culprit's library, in a way that helgrind can follow."""
+    if role_of(culprit) is not Role.EXTENSION or any(engine.involved.search(case.clues) for engine in ENGINES):
+        return False
+    # An idle thread of a pool waits inside the C library, so its innermost frame is not the extension's.
+    innermost = (thread.frames[0] for thread in case.evidence.threads if thread.frames and not thread.crashed)
+    return any(frame.library == culprit.library for frame in innermost)
 
 
 def _numba_boundscheck(case: Case) -> Iterator[Advice]:
@@ -125,7 +167,62 @@ def _heap_check(case: Case) -> Iterator[Advice]:
     explained = lacks_gil(case.kind, case.evidence) or miscounts_references(case.kind, case.evidence)
     if case.kind == "heap-corruption" and not explained:
         lead = "The heap was damaged earlier; this stack shows where that was noticed. To find the stray write"
-        yield case.under_valgrind("heap-check", lead, "the debug allocators and valgrind")
+        yield from case.check("heap-check", lead, "memory")
+
+
+def _dangling_pointer(case: Case) -> Iterator[Advice]:
+    evidence = case.evidence
+    is_explained = lacks_gil(case.kind, evidence) or miscounts_references(case.kind, evidence)
+    if case.kind != "segfault" or is_explained or evidence.in_jit_code:
+        return
+    is_finalising = any(_FINALISER.search(frame.function or "") for frame in evidence.frames)
+    if evidence.collecting or is_finalising:
+        lead = "This happened while an object was being freed, perhaps too early or twice. To bring that on each time"
+        yield from case.check("gc-check", lead, "heap", "gc")
+    elif (evidence.fault_address or 0) >= _NEAR_NULL or _has_hidden_address(evidence):
+        lead = (
+            "This address may lie past a block, or in one that was freed, as when a Python object is not kept alive. "
+            "To find the first bad access"
+        )
+        yield from case.check("memory-check", lead, "gc", "memory")
+
+
+def _has_hidden_address(evidence: Evidence) -> bool:
+    """Tell whether the pointer was garbage that is no address at all, for which x86-64 reports none."""
+    return evidence.fault_address is None and evidence.stack_source == "live" and evidence.instruction is not None
+
+
+def _input_of_loop(case: Case) -> Iterator[Advice]:
+    rerun = case.rerun
+    flag = "-v" if rerun and rerun.is_program else "-l"
+    if rerun is None or case.kind in STUCK_KINDS or case.evidence.platform or case.evidence.stack_source != "live":
+        return
+    frames = [
+        frame for thread in case.evidence.threads for frame in thread.frames if is_users(frame, case.evidence.nodeid)
+    ]
+    has_locals = any(frame.locals for frame in frames) or {flag, "--showlocals"}.intersection(rerun.options)
+    if not has_locals and any(map(_is_in_loop, frames)):
+        command = replace(rerun, options=(*rerun.options, flag)).command()
+        yield Advice("show-locals", "This is inside a loop. To see the item that it had reached:", command)
+
+
+def _is_in_loop(frame: Frame) -> bool:
+    """Tell from the source whether a Python line is in a `for` loop or a comprehension of its own function."""
+    try:
+        with tokenize.open(frame.file or "") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            node: ast.AST = ast.parse(file.read(_LONGEST_SOURCE))
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return False
+    is_in_loop, line = False, frame.line or 0
+    while inner := [
+        child
+        for child in ast.iter_child_nodes(node)
+        if getattr(child, "lineno", line + 1) <= line <= getattr(child, "end_lineno", 0)
+    ]:
+        node = inner[-1]
+        is_in_loop = isinstance(node, _LOOPS) or (is_in_loop and not isinstance(node, _FUNCTIONS))
+    return is_in_loop
 
 
 def _attach_gdb(case: Case) -> Iterator[Advice]:
@@ -240,8 +337,10 @@ RULES: tuple[Callable[[Case], Iterator[Advice]], ...] = (
     _thread_safety,
     _numba_boundscheck,
     _heap_check,
+    _dangling_pointer,
     _attach_gdb,
     _fork_unsafe,
     _symbols,
+    _input_of_loop,
     _rerun,
 )

@@ -117,6 +117,7 @@ def run_here(
     recorder.begin(item, resumed=False, runs_here=True, limit=isolation.timeout)
     recorder.progress.expects = (isolation.expect or "").encode()
     must_die = _MustDie(isolation)
+    isolation = isolation._replace(cpu_limit=isolation.cpu_limit and isolation.cpu_limit * recorder.slowdown)
     if isolation.expect:
         item.config.pluginmanager.register(must_die)
     try:

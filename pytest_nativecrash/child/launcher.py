@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
@@ -10,15 +11,20 @@ import pytest
 
 from ..integration.capture import uncaptured_input
 from ..process.cancel import Cancellation
+from ..process.channel import Question
+from ..process.checks import start_for, tool_for
+from ..process.debug_log import ignoring
 from ..process.forking import PACKAGE_PARENT, Process, flush_streams
 from ..process.launcher import Launcher, WatchOptions, interpreter_flags
 from ..process.shared_state import SharedState
 from ..process.spec import PLUGIN_NAME, ChildSpec
-from ..process.stdlib import atexit, open, os, pickle, subprocess
+from ..process.status import Phase
+from ..process.stdlib import atexit, open, os, pickle, subprocess, time
 from ..settings import SETTINGS
 from .isolated import wait_for_threads
 
 _PACKAGE = __name__.partition(".")[0]
+_PROGRESS_SECONDS = 30
 
 # The path comes first, since without it this package may not be importable.
 _START = f"""
@@ -50,6 +56,7 @@ class PytestLauncher(Launcher):
             with_locals=settings.show_locals,
             needed_next=(*(f"{_PACKAGE}.outcome.{name}" for name in ("conclude", "reenact", "stand_ins")),),
         )._replace(**options)
+        self._shows_progress = False
         super().__init__(chosen, new_shared_state(run_folder), cancellation)
 
     def spec(self, role: Any, **fields: Any) -> ChildSpec:
@@ -60,25 +67,67 @@ class PytestLauncher(Launcher):
         self,
         spec: ChildSpec,
         env: Mapping[str, str] | None = None,
-        wrapper: Sequence[str] = (),
         output: IO[bytes] | None = None,
+        options: Sequence[str] = (),
+        checks: Sequence[str] | None = None,
     ) -> Process:
-        """Start pytest with the user's own command line. With `output`, the child has no terminal."""
+        """Start pytest with the user's own command line and further `options`, under the run's checks or the given.
+
+        With `output`, the child has no terminal.
+        """
+        settings, flags = self._config.stash[SETTINGS], self._config.known_args_namespace
+        checks = settings.checks if checks is None else checks
+        environment = {**os.environ, **(env or {})}
+        wrapper, added = start_for(checks, spec.run_folder or self.shared.folder, settings.suppressions, environment)
+        if spec.role == "guard" and (getattr(flags, "numprocesses", None) or settings.diagnose_from):
+            wrapper = []  # It runs no test itself.
+        if spec.role == "guard" and (tool := tool_for(checks)):
+            _say(f"starting the tests under valgrind's {tool}, which is slow")
+        self._shows_progress = bool(tool_for(checks)) and spec.role in ("guard", "trial")
+        words = [str(word) for word in self._config.invocation_params.args]
+        end = words.index("--") if "--" in words else len(words)
+        words[end:end] = [*options, *([f"--native-crash-check={','.join(checks)}"] if checks else [])]
         parameters, path = self._config.invocation_params, self.shared.path("spec")
         plugins = [plugin for plugin in parameters.plugins or () if isinstance(plugin, str)]
         with open(path, "wb") as file:
             search_path = [os.path.join(parameters.dir, entry) for entry in sys.path if isinstance(entry, str)]
             pickle.dump((list(dict.fromkeys([*search_path, PACKAGE_PARENT])), sys.argv), file)
-            pickle.dump((spec, [str(word) for word in parameters.args], plugins), file)
+            pickle.dump((spec, words, plugins), file)
         return self.spawn(
             [*interpreter_flags(), "-c", _START, path],
             wrapper,
             cwd=parameters.dir,
-            env={**os.environ, **(env or {})},
+            env={**environment, **added},
             stdin=subprocess.DEVNULL if output else uncaptured_input(self._config),
             stdout=output,
             stderr=output,
         )
+
+    def watch(self, process: Process, give_up_at: float | None = None) -> int | Question:
+        if not self._shows_progress:
+            return super().watch(process, give_up_at)
+        has_ended = threading.Event()
+        reporter = threading.Thread(target=self._report_progress, args=(has_ended,), daemon=True)
+        reporter.start()
+        try:
+            return super().watch(process, give_up_at)
+        finally:
+            has_ended.set()
+            reporter.join(_PROGRESS_SECONDS)
+
+    def _report_progress(self, has_ended: threading.Event) -> None:
+        """Show that a child under valgrind is alive, when it has been silent for long."""
+        progress, began, last = self.shared.progress, time.monotonic(), 0.0
+        while not has_ended.wait(_PROGRESS_SECONDS):
+            if progress.test_began == last and progress.phase != Phase.SESSION and not progress.interactive:
+                place = progress.nodeid or Phase(progress.phase).name.lower()
+                _say(f"still under valgrind after {time.monotonic() - began:.0f} s, at {place!r}")
+            last = progress.test_began
+
+
+def _say(text: str) -> None:
+    with ignoring(OSError):
+        os.write(2, f"pytest-nativecrash: {text}\n".encode(errors="replace"))
 
 
 def new_shared_state(run_folder: str | None) -> SharedState:

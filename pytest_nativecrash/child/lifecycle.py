@@ -35,6 +35,10 @@ class Lifecycle:
         recorder.set_limit(recorder.timeout)
         config.add_cleanup(self._finish)
         self._stop_noting_exec = on_exec(self._note_exec)
+        if config.stash[SETTINGS].checks:
+            from .checks import begin_checks
+
+            begin_checks(config, recorder)
 
     @outermost
     def pytest_cmdline_main(self) -> Generator[None, object, object]:
@@ -68,6 +72,7 @@ class Lifecycle:
         finally:
             self._enter(Phase.COLLECT, outer, 0)
         if isinstance(collector, pytest.File) and not report.failed:
+            self._recorder.past.files[collector.nodeid] = None
             self._recorder.note(journal.Imported(collector.nodeid))
         return report
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, NoReturn
 
 import pytest
@@ -14,10 +14,14 @@ from ..integration.adapters import adapters_of
 from ..integration.capture import capture_into, copy_log_records
 from ..integration.fixtures import on_unittest_failure, on_xfail_added, pack_xfail
 from ..integration.hooks import PLUGIN_ERRORS, Proceed, intercept, outermost, skip
+from ..integration.hypothesis import SEED_OPTION, on_seed
+from ..integration.options import note_test_seed, pinned_options
 from ..integration.reporting import failure_report
 from ..integration.serialize import errors_of, is_subtest, pack_error, pack_report, pack_warning
+from ..outcome.context import PAST, Past
 from ..process import journal
-from ..process.channel import Contact, ReadSubprocesses, arm, ask
+from ..process.channel import Contact, Join, ReadSubprocesses, arm, ask
+from ..process.checks import running_under, slowdown, tool_for
 from ..process.debug_log import ignoring
 from ..process.files import Descriptor
 from ..process.forking import flush_streams
@@ -40,8 +44,14 @@ class Recorder:
 
     def __init__(self, config: pytest.Config, spec: ChildSpec, shared: SharedState) -> None:
         self._config = config
-        # An experiment with no limits of its own runs under valgrind, where any would be too short.
-        self.timeout = 0 if spec.role == "trial" and spec.isolation is None else config.stash[SETTINGS].timeout
+        settings = config.stash[SETTINGS]
+        self.timeout = settings.timeout
+        #: The checks multiply each time limit by this.
+        self.slowdown = slowdown(settings.checks)
+        self._is_under_valgrind = bool(tool_for(settings.checks) and running_under())
+        self.past = config.stash[PAST] = Past()
+        #: This is called in a forked child, once it has its own shared state.
+        self.on_follow: Callable[[], None] = lambda: None
         self._unlogged: dict[str, pytest.TestReport] = {}
         self._errors = errors_of(config)
         #: An `xfail` mark has been added to some node since the collection.
@@ -64,7 +74,10 @@ class Recorder:
         self._pid = os.getpid()
         #: The events of this process begin at this offset of the journal.
         self.journal_start = shared.journal.size()
-        self.handlers = arm(shared, spec.contact, join=join or spec.wait_for_gdb or spec.role == "worker")
+        # A process under valgrind cannot be read from outside, so it does not wait for that. valgrind has its stack.
+        self.handlers = arm(shared, None if self._is_under_valgrind else spec.contact)
+        if join or spec.wait_for_gdb or spec.role == "worker":
+            ask(spec.contact, Join(self._pid, shared.address))
         self._log_copy: Descriptor | None = None
         #: A test has raised an error after which the next test needs a new process.
         self.is_spoiled = False
@@ -75,6 +88,7 @@ class Recorder:
                 "pytest_warning_recorded": self._only_note_warning,
             }
             intercept(self._config, {**skipped, **noted})
+        self.on_follow()
 
     @property
     def is_in_own_process(self) -> bool:
@@ -112,6 +126,8 @@ class Recorder:
         self.handlers.begin_test()
         self.item, self.has_own_limit = item, bool(limit)
         self.note(journal.Resumed() if resumed else journal.Began(item.nodeid, runs_here))
+        if runs_here and not resumed:
+            self.past.tests.append(item.nodeid)
         self.progress.begin_test(item.nodeid, Stage.REENACTING if resumed else Stage.WORKING)
         self.progress.delegated = not runs_here
         self.set_limit((limit or self.timeout) if runs_here else 0)
@@ -138,7 +154,7 @@ class Recorder:
         """Start a time limit. Under an editor's debugger there is none, since a thread may stand at a breakpoint."""
         if seconds:
             debuggers.on_stop(self._lift_limit)
-            seconds = 0 if debuggers.is_attached() else seconds
+            seconds = 0 if debuggers.is_attached() else seconds * self.slowdown
         self.progress.set_limit(seconds)
         self.handlers.set_limit(seconds)
 
@@ -166,6 +182,12 @@ class Recorder:
         self._listens = True
         on_xfail_added(self._config, self._note_xfail)
         on_unittest_failure(self._config, self._note_unittest_failure)
+        on_seed(self._config, self._note_seed)
+
+    def _note_seed(self, seed: int) -> None:
+        if self.item:
+            invocation = note_test_seed(self._config, self.item.nodeid, f"{SEED_OPTION}={seed}")
+            self.note(journal.Configured(invocation, pinned_options(self._config)))
 
     def _note_xfail(self) -> None:
         self._has_late_xfail = True

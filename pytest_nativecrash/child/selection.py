@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from functools import partial
 
 import pytest
 
 from ..integration.adapters import adapters_of
 from ..integration.early import override_ini
 from ..integration.hooks import outermost
+from ..integration.hypothesis import shrink_in_forks
 from ..integration.options import override
 from ..integration.reporting import Mute, printing_nothing
 from ..outcome.replay import Replay, echo_earlier_tests
 from ..outcome.results import results_of
 from ..process.spec import ChildSpec, Isolation
-from ..process.stdlib import os
+from ..process.stdlib import open, os
 from .isolated import find_items, run_here, take_turns
 from .lifecycle import Continuation
 from .parameters import ADVICE, restore_parameters
 from .recorder import Recorder
+
+#: An experiment that finds this file beside its shared state shrinks its test's input, and writes the result there.
+SHRUNK = "shrunk"
 
 
 class Selection:
@@ -67,6 +72,8 @@ class Selection:
         self._mute.turn(on=False)  # Live logs and the debugger write to the terminal.
         try:
             if self._spec.first_turn is None:  # In an experiment, the last test is the one that crashed.
+                if not nextitem and os.path.exists(path := os.path.join(self._spec.shared.folder, SHRUNK)):
+                    shrink_in_forks(item, partial(_write, path))
                 run_here(recorder, item, nextitem, (not nextitem and self._spec.isolation) or Isolation())
             elif not self._has_taken_turns:
                 self._has_taken_turns = True
@@ -81,3 +88,8 @@ class Selection:
         """Silence `print`, which pytest-sugar, for one, uses for a part of its summary."""
         with printing_nothing():
             return (yield)
+
+
+def _write(path: str, text: str) -> None:
+    with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
+        file.write(text)

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import pytest
 
 from ..integration import debuggers, timeouts
-from ..integration.hooks import outermost
+from ..integration.early import override_ini
+from ..integration.hooks import Proceed, intercept, outermost
+from ..process.debug_log import ignoring
 from ..process.stdlib import time
 from .recorder import recorder_of
 
@@ -80,7 +82,7 @@ class _PytestTimeout:
         if recorder and recorder.timeout and (marked := timeouts.marked_seconds(item)) is not None:
             if not recorder.has_own_limit:
                 recorder.set_limit(0)
-            self._untimed_limit = max(marked, recorder.timeout) if marked > 0 else 0
+            self._untimed_limit = max(marked, recorder.timeout) * recorder.slowdown if marked > 0 else 0
             self._start_untimed()
         try:
             return (yield)
@@ -167,6 +169,20 @@ def borrow_limits(config: pytest.Config) -> None:
         config.pluginmanager.register(_PytestTimeout(config, limits))
     if seconds := timeouts.faulthandler_exit_seconds(config):
         config.pluginmanager.register(_Faulthandler(config, limits, seconds))
+
+
+def stretch_other_limits(config: pytest.Config, factor: int) -> None:
+    """Multiply the limits of pytest-timeout and of pytest's faulthandler plugin, for tests that a check slows down."""
+
+    def set_timer(proceed: Proceed, arguments: dict[str, Any]) -> Any:
+        settings = arguments["settings"]
+        arguments["settings"] = settings._replace(timeout=settings.timeout * factor)
+        return proceed()
+
+    if timeouts.has_pytest_timeout(config):
+        intercept(config, {"pytest_timeout_set_timer": set_timer})
+    with ignoring(TypeError, ValueError):  # The plugin is switched off, or complains of a bad value itself.
+        override_ini(config, "faulthandler_timeout", float(config.getini("faulthandler_timeout") or 0) * factor)
 
 
 def stop_borrowed_limits(config: pytest.Config) -> None:

@@ -1,1 +1,1 @@
-"""Experiments that rerun a crashed test, each in a new interpreter, to find the line, test or write to blame."""
+"""Reruns a crashed test in experiments, each in a new interpreter, to find the line, test or write to blame."""

@@ -1,9 +1,4 @@
-"""The findings and the time budget of a run, shared through files by all its processes.
-
-Runs the experiments for one crash, once for each signature.
-
-Diagnosis from inside a running pytest session, just before a failure is reported.
-"""
+"""Diagnoses each distinct crash of a run once, just before it is reported, within one budget for all processes."""
 
 from __future__ import annotations
 
@@ -18,33 +13,34 @@ from ..child.recorder import recorder_of
 from ..child.time_limits import stop_borrowed_limits
 from ..integration.capture import capture_suspended
 from ..integration.options import invocation_of
-from ..model import Crash, Experiment
-from ..outcome.history import what_came_before
+from ..model import Crash
+from ..outcome.context import with_context
 from ..outcome.records import secrets_of_run
 from ..process.cancel import Cancellation
 from ..process.debug_log import ignoring
 from ..process.invocation import Invocation
-from ..process.journal import Death, read_events
+from ..process.journal import Death
 from ..process.mailbox import Notices
 from ..process.stdlib import faulthandler, os, time
 from ..report.lines import printable
 from ..settings import SETTINGS
-from .experiments import follow_ups
-from .repeatability import find_scenario
-from .trials import OutOfTime, Trials
+from .experiments import investigate
+from .trials import Trials
 
-# For the process that has claimed a signature to write down what it found, after the budget ends.
+# After the budget ends, the process that has claimed a signature gets this long to write down what it found.
 _GRACE_SECONDS = 30
 
 
 class Ledger:
+    """Shares the findings and the time budget of a run among its processes, through files."""
+
     def __init__(self, run_folder: str, budget: float) -> None:
         self._budget = budget
-        # Each by signature: the pid that diagnoses it, the seconds that it took, and the diagnosed crash.
+        # For each signature, these hold the pid that diagnoses it, the seconds that it took, and the diagnosed crash.
         self._claims, self._spent, self._found = (Notices(run_folder, name) for name in ("claims", "spent", "found"))
 
     def once(self, signature: str, diagnose: Callable[[float], Crash]) -> Crash:
-        """Calls `diagnose` with the seconds that are left, unless another process has, or is doing so now."""
+        """Call `diagnose` with the seconds that are left, unless another process has, or is doing so now."""
         if not self._claims.claim(signature, os.getpid()):
             deadline = time.monotonic() + self._seconds_left() + _GRACE_SECONDS
             while not self._found.read(signature) and self._is_claimed(signature) and time.monotonic() < deadline:
@@ -81,8 +77,11 @@ class Diagnostician:
         self._ledger = Ledger(run_folder, config.stash[SETTINGS].diagnose_budget)
 
     def diagnose(self, death: Death) -> Crash:
-        """The crash with its verdict and experiments. These are run once for each signature."""
-        crash = death.crash
+        """Return the crash with its verdict and experiments, which are run once for each signature."""
+        crash = with_context(self._config, death.crash, death._replace(invocation=self._invocation))
+        if crash.known:
+            return crash
+        death = death._replace(crash=crash)
         try:
             found = self._ledger.once(crash.signature, lambda seconds: self._experiment(death, seconds))
         except Exception as error:  # A fault of ours must not cost the crash.
@@ -95,29 +94,21 @@ class Diagnostician:
 
     def _experiment(self, death: Death, seconds: float) -> Crash:
         with Trials(self._config, self._invocation, death, seconds, self._say, self._cancellation) as trials:
-            verdict, scenario, experiments = find_scenario(trials)
-            for name, experiment in follow_ups(trials):
-                try:
-                    experiments.append(experiment(scenario))
-                except OutOfTime as reason:
-                    experiments.append(Experiment(name, finding=f"left undone: {reason}"))
+            verdict, experiments = investigate(trials)
         return replace(death.crash, verdict=verdict, experiments=tuple(experiments))
 
 
 def diagnose_in_session(config: pytest.Config, crash: Crash, death: Death | None) -> Crash:
+    """Diagnose a crash from inside a running session, whose time limits are lifted meanwhile."""
     recorder = recorder_of(config)
-    if recorder is None or recorder.spec.run_folder is None:  # an experiment itself, or a remote worker
+    if recorder is None or recorder.spec.run_folder is None:  # This is an experiment itself, or a remote worker.
         return crash
     if recorder.progress.interrupted or recorder.shared.watcher.winds_up:
         return crash
-    if death is None or death.isolation:
-        # It happened in this process, or in a child that began as its copy.
-        events, _ = read_events(recorder.shared, recorder.journal_start)
-        earlier, files = what_came_before(events, in_test=crash.phase != "collect")
-        death = death or Death(crash, isolation=recorder.spec.isolation)
-        death = death._replace(earlier=earlier + death.earlier, files=files)
+    crash = with_context(config, crash, death)
+    death = death or Death(crash, isolation=recorder.spec.isolation)
     # The experiments' time is not the test's.
-    limit = recorder.progress.limit
+    limit = recorder.progress.limit / recorder.slowdown
     recorder.set_limit(0)
     faulthandler.cancel_dump_traceback_later()
     if recorder.item and hasattr(config.hook, "pytest_timeout_cancel_timer"):
@@ -125,7 +116,7 @@ def diagnose_in_session(config: pytest.Config, crash: Crash, death: Death | None
     stop_borrowed_limits(config)
 
     def say(text: str) -> None:
-        # Not by the terminal reporter, which shows nothing in an xdist worker.
+        # The terminal reporter would show nothing in an xdist worker.
         with capture_suspended(config), ignoring(OSError):
             os.write(2, printable(f"{'' if said else os.linesep}{text}\n").encode())
         said.append(text)

@@ -1,4 +1,4 @@
-"""One rerun in a new interpreter, and whether it died in the same way."""
+"""Reruns a crashed test in a new interpreter, and tells whether it died in the same way."""
 
 from __future__ import annotations
 
@@ -8,16 +8,20 @@ from typing import NamedTuple
 
 import pytest
 
+from ..analysis.advice import with_checks
 from ..analysis.command import Rerun
 from ..analysis.frames import frame_label
 from ..analysis.signature import generalised
 from ..child.launcher import PytestLauncher
-from ..integration.options import pinned_options
+from ..child.selection import SHRUNK
+from ..integration.options import is_known_option, pinned_options
 from ..integration.serialize import field_of
-from ..model import Crash
+from ..model import Context, Crash
+from ..outcome.context import harmless
 from ..outcome.ending import death_of
 from ..process import journal
 from ..process.cancel import Cancellation
+from ..process.checks import tool_for
 from ..process.invocation import Invocation
 from ..process.journal import Death
 from ..process.spec import Isolation
@@ -26,28 +30,38 @@ from ..report.lines import clip
 from ..settings import SETTINGS
 
 _TERMINAL_BYTES = 1 << 14
+_CHECK_OPTION = "--native-crash-check="
 
 
 class OutOfTime(Exception):
-    """The text says why: the budget, or Ctrl-C."""
+    """Ends an experiment. The text says whether the budget or Ctrl-C is the reason."""
 
 
 class Scenario(NamedTuple):
-    #: Tests to run before the one that crashed.
+    #: These tests run before the one that crashed.
     tests: tuple[str, ...] = ()
-    #: Files to collect, although none of their tests is run.
+    #: These files are collected, although none of their tests is run.
     imports: tuple[str, ...] = ()
 
 
 class Outcome(NamedTuple):
-    #: The crash that is being diagnosed, if it came again.
+    #: This is the crash that is being diagnosed, if it came again.
     same: Crash | None
-    #: Another crash, if that came instead.
-    other: Crash | None
-    #: Whether the test was reached at all.
+    #: These are all crashes and findings of the rerun, in their order.
+    crashes: tuple[Crash, ...]
+    #: This tells whether the test was reached at all.
     ran: bool
-    #: How the rerun's own output begins.
+    #: The rerun's own output begins with these words.
     first_words: str = ""
+    #: With `shrinks`, these are the arguments of the last example that crashed.
+    shrunk: str = ""
+    #: The rerun was stopped before its end, when it had found something already.
+    was_stopped: bool = False
+
+    @property
+    def other(self) -> Crash | None:
+        """Return the crash that came in place of the one that is being diagnosed."""
+        return self.crashes[-1] if self.crashes and not self.same else None
 
     @property
     def not_reached(self) -> str:
@@ -55,6 +69,8 @@ class Outcome(NamedTuple):
 
 
 class Trials:
+    """Runs the reruns for one crash, within the seconds that it is given."""
+
     def __init__(
         self,
         config: pytest.Config,
@@ -64,13 +80,25 @@ class Trials:
         say: Callable[[str], None],
         cancellation: Cancellation,
     ) -> None:
-        self._config, self.invocation, self._say, self._cancellation = config, invocation, say, cancellation
+        self._config, self._say, self._cancellation = config, say, cancellation
         self.settings = config.stash[SETTINGS]
         self.death, self.crash = death, death.crash
+        self.context = harmless(self.crash.context or Context())
         self._isolation = (death.isolation or Isolation())._replace(expect=None, match=None)
+        self._options = [word for word in self.context.options if is_known_option(config, word)]
+        recorded = [word.removeprefix(_CHECK_OPTION) for word in self._options if word.startswith(_CHECK_OPTION)]
+        #: The crash happened under these checks, so each rerun has them unless it asks for others.
+        self.checks = self.settings.checks or tuple(name for word in recorded for name in word.split(","))
+        self._options = [word for word in self._options if not word.startswith(_CHECK_OPTION)]
+        self._variables = dict(entry.split("=") for entry in self.context.variables)
+        replaced = tuple(word.partition("=")[0] + "=" for word in self._options)
+        options = (*(word for word in invocation.options if not word.startswith(replaced)), *self._options)
+        self.invocation = invocation._replace(options=options, test_seed=None)
         self._deadline = time.monotonic() + seconds
+        #: The latest plain rerun of each scenario took this long.
+        self.seconds_of: dict[Scenario, float] = {}
         self._launchers: dict[str, PytestLauncher] = {}
-        self.folder = os.path.realpath(tempfile.mkdtemp(prefix="pytest-nativecrash-"))
+        self._folder = os.path.realpath(tempfile.mkdtemp(prefix="pytest-nativecrash-"))
 
     def __enter__(self) -> Trials:
         return self
@@ -78,19 +106,30 @@ class Trials:
     def __exit__(self, *_: object) -> None:
         for launcher in self._launchers.values():
             launcher.close()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
 
     def run(
         self,
-        label: str,
+        label: str | None,
         scenario: Scenario,
         env: Mapping[str, str] | None = None,
-        launcher: Sequence[str] = (),
+        checks: Sequence[str] | None = None,
         under_gdb: bool = False,
+        shrinks: bool = False,
+        share: float = 1,
     ) -> Outcome:
+        """Rerun once, within that `share` of the time that is left. `label` is shown to the user."""
         self._check_time()
-        self._say(f"diagnosing {self.crash.nodeid or self.crash.phase}: {label}")
-        children = self._launcher("attach" if under_gdb else "off" if self.settings.gdb_mode == "off" else "auto")
+        if label:
+            self._say(f"diagnosing {self.crash.nodeid or self.crash.phase}: {label} ({self.seconds_left:.0f} s left)")
+        is_plain = not (env or checks or under_gdb or shrinks)
+        checks = self.checks if checks is None else checks
+        may_use_gdb = self.settings.gdb_mode != "off" and not tool_for(checks)
+        children = self._launcher("off" if not may_use_gdb else "attach" if under_gdb else "auto")
         shared = children.shared
         shared.clear()
         shared.journal.cut()
@@ -100,78 +139,92 @@ class Trials:
             files=self._files(scenario),
             nodeids=(*scenario.tests, *filter(None, [self.crash.nodeid if self.death.in_test else None])),
             isolation=self._isolation,
-            pinned_options=pinned_options(self._config),
+            pinned_options=tuple(pair for pair in pinned_options(self._config) if not self._sets(pair[0])),
         )
-        if launcher:  # A program that runs under valgrind cannot be read from outside, and is many times slower.
-            spec = spec._replace(contact=None, isolation=None)
+        if shrinks:
+            open(shared.path(SHRUNK), "w").close()
+        began, give_up_at = time.monotonic(), time.monotonic() + share * self.seconds_left
         with open(shared.path("terminal"), "wb") as output, self._cancellation.listening():
-            process = children.spawn_pytest(spec, self._environment(env), launcher, output)
-            returncode = children.wait_for_exit(process, self._deadline)
+            process = children.spawn_pytest(spec, self._environment(env), output, self._options, checks)
+            returncode = children.wait_for_exit(process, give_up_at)
+        if is_plain:
+            self.seconds_of[scenario] = time.monotonic() - began
+        was_stopped = returncode != 0 and time.monotonic() >= give_up_at
         death = death_of(shared, process.pid, returncode, self.invocation)
-        self._check_time()
-        events, _ = journal.read_events(shared)
+        outcome = self._outcome(journal.read_events(shared)[0], death, was_stopped)
+        words = shared.tail("terminal", _TERMINAL_BYTES).decode(errors="replace").split()
+        shrunk = shared.tail(SHRUNK, _TERMINAL_BYTES).decode(errors="replace")
         for name in ("scratch", "scratch-cache"):
             shutil.rmtree(shared.path(name), ignore_errors=True)
-        words = shared.tail("terminal", _TERMINAL_BYTES).decode(errors="replace").split()
-        return self._outcome(events, death)._replace(first_words=clip(" ".join(words), 300))
+        if shrinks:
+            os.remove(shared.path(SHRUNK))
+        if self._cancellation.signal or (was_stopped and (is_plain or not (outcome.crashes or shrunk))):
+            self._check_time()
+            raise OutOfTime("it did not end within its share of the time budget (--native-crash-diagnose-budget)")
+        return outcome._replace(first_words=clip(" ".join(words), 300), shrunk=shrunk)
 
     def command(
         self,
-        scenario: Scenario,
+        scenario: Scenario | None,
         env: Mapping[str, str] | None = None,
         flag: str | None = "--native-crash",
+        checks: Sequence[str] | None = None,
     ) -> str:
-        """The same rerun, for the user's shell."""
-        return self.rerun(scenario).command(flag, env)
+        """Write the same rerun for the user's shell, or without a scenario the whole run."""
+        return self.rerun(scenario, checks).command(flag, env)
 
-    def rerun(self, scenario: Scenario) -> Rerun:
-        targets = [*scenario.tests, self.crash.nodeid if self.crash.phase != "exit" else None]
+    def rerun(self, scenario: Scenario | None, checks: Sequence[str] | None = None) -> Rerun:
+        own = self.crash.nodeid if scenario is not None and self.crash.phase != "exit" else None
+        scenario = scenario or Scenario()
+        targets = [*scenario.tests, own]
         rerun = self.invocation.rerun(*targets)
         if scenario.imports:
-            position = {file: number for number, file in enumerate(self.death.files)}
+            position = {file: number for number, file in enumerate(self.context.imported_files)}
             together = [*scenario.imports, *filter(None, targets)]
             rerun = self.invocation.rerun(
                 *sorted(together, key=lambda nodeid: position.get(file_of(nodeid), len(position)))
             )
             rerun = replace(rerun, options=(*rerun.options, *(f"--deselect={file}" for file in scenario.imports)))
-        if len(scenario.tests) > 0 and self._config.pluginmanager.has_plugin("randomly"):
-            rerun = replace(rerun, options=(*rerun.options, "-p", "no:randomly"))
+        if scenario.tests and self._config.pluginmanager.has_plugin("randomly"):
+            rerun = replace(rerun, options=(*rerun.options, "--randomly-dont-reorganize"))
+        rerun = with_checks(rerun, self.checks if checks is None else checks)
         return replace(rerun, env={**rerun.env, **self._environment(None)})
 
+    def _sets(self, destination: str) -> bool:
+        return any(word.startswith(f"--{destination.replace('_', '-')}=") for word in self._options)
+
     def _environment(self, env: Mapping[str, str] | None) -> dict[str, str]:
-        return {**(self._isolation.env or {}), **(env or {})}
+        return {**self._variables, **(self._isolation.env or {}), **(env or {})}
 
     def _files(self, scenario: Scenario) -> tuple[str, ...]:
-        own = [self.crash.nodeid] if self.crash.nodeid else []
+        own, imported = [self.crash.nodeid] if self.crash.nodeid else [], self.context.imported_files
         wanted = dict.fromkeys(map(file_of, (*scenario.imports, *scenario.tests, *own)))
-        # In the order of their first import, which may be the very cause.
-        return (
-            *(file for file in self.death.files if file in wanted),
-            *(f for f in wanted if f not in self.death.files),
-        )
+        # They are in the order of their first import, which may be the very cause.
+        return (*(file for file in imported if file in wanted), *(file for file in wanted if file not in imported))
 
     def _launcher(self, gdb_mode: str) -> PytestLauncher:
         if gdb_mode not in self._launchers:
             options = {"gdb_mode": gdb_mode, "cores": None, "announces": False}
-            self._launchers[gdb_mode] = PytestLauncher(self._config, self._cancellation, self.folder, **options)
+            options |= {"trace": False} if gdb_mode == "off" else {}
+            self._launchers[gdb_mode] = PytestLauncher(self._config, self._cancellation, self._folder, **options)
         return self._launchers[gdb_mode]
 
     def _check_time(self) -> None:
         if self._cancellation.signal:
             raise OutOfTime("the run was cancelled")
-        if time.monotonic() >= self._deadline:
+        if self.seconds_left <= 0:
             budget = self.settings.diagnose_budget
             raise OutOfTime(f"the time budget of {budget:g} s is spent (--native-crash-diagnose-budget)")
 
-    def _outcome(self, events: list[journal.Event], death: Death | None) -> Outcome:
+    def _outcome(self, events: list[journal.Event], death: Death | None, was_stopped: bool) -> Outcome:
         reports = [event.report for event in events if isinstance(event, journal.Logged | journal.Collected)]
         crashes = [Crash.from_json(data) for report in reports for data in field_of(report, "native_crashes")]
-        if death:
-            crashes += death.crashes
+        if death:  # The death of a rerun that we have stopped is our own doing.
+            crashes += [*death.subprocess_crashes, *([] if was_stopped else [death.crash])]
         same = next((crash for crash in crashes if _is_same(self.crash, crash)), None)
         begun = [event.nodeid for event in events if isinstance(event, journal.Began)]
         ran = not self.death.in_test or self.crash.nodeid in begun
-        return Outcome(same, None if same or not crashes else crashes[-1], ran)
+        return Outcome(same, tuple(crashes), ran, was_stopped=was_stopped)
 
 
 def file_of(nodeid: str) -> str:
@@ -179,7 +232,7 @@ def file_of(nodeid: str) -> str:
 
 
 def _is_same(original: Crash, rerun: Crash) -> bool:
-    """Looser than the signature, since an experiment changes the callers."""
+    """Compare more loosely than by the signature, since an experiment changes the callers."""
     if original.nodeid != rerun.nodeid:
         return False
     if not original.frames and not original.message:  # Only how it died is known.

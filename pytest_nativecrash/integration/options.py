@@ -15,9 +15,12 @@ import pytest
 from ..process.debug_log import ignoring
 from ..process.invocation import Invocation, decisive_variables
 from ..process.stdlib import os
+from ..settings import SETTINGS
 from .hooks import outermost
 
 _INVOCATION = pytest.StashKey[Invocation]()
+#: Advice replaces these options, or a record keeps them.
+_KEPT_AS_ONE_WORD = ("native_crash_gdb", "native_crash_timeout", "hypothesis_seed")
 
 
 class Options(NamedTuple):
@@ -68,7 +71,7 @@ _BY_PLUGIN = {
     "_pytest.capture": Options(trial={"capture": "fd"}),
     "pytest_nativecrash.plugin": Options(
         "native_crash native_crash_isolate native_crash_diagnose native_crash_diagnose_budget "
-        "native_crash_json native_crash_cores native_crash_scope"
+        "native_crash_json native_crash_cores native_crash_scope native_crash_diagnose_from native_crash_check"
     ),
     "xdist.plugin": Options(
         "numprocesses maxprocesses maxworkerrestart dist distload tx px",
@@ -82,9 +85,7 @@ _BY_PLUGIN = {
         trial={"cov_source": []},
     ),
     "pytest_rerunfailures": Options("reruns reruns_delay reruns_delay_backoff_factor reruns_mode", trial={"reruns": 0}),
-    # valgrind would always run into the limit.
-    "pytest_timeout": Options(trial={"timeout": 0}),
-    "pytest_randomly": Options(seeds="randomly_seed"),
+    "pytest_randomly": Options("randomly_seed", seeds="randomly_seed"),
     "random_order.plugin": Options(seeds="random_order_seed"),
     "syrupy": Options("update_snapshots", trial={"update_snapshots": False, "update_new_snapshots_only": False}),
     "pytest_html.plugin": Options("htmlpath", selected={"htmlpath": None}),
@@ -158,10 +159,24 @@ def invocation_of(config: pytest.Config) -> Invocation:
         targets = tuple(map(str, config.option.file_or_dir or ()))
         pyargs = ("--pyargs",) if config.option.pyargs else ()
         options = tuple(_kept_options(config, [str(word) for word in config.invocation_params.args], targets))
+        if checks := config.stash[SETTINGS].checks:
+            options += (f"--native-crash-check={','.join(checks)}",)
+        if (seed := getattr(config.option, "randomly_seed", None)) is not None:
+            options += (f"--randomly-seed={seed}",)
         config.stash[_INVOCATION] = early_invocation(config)._replace(
             options=options, targets=pyargs + targets, shows_values=_shows_values(config.option)
         )
     return config.stash[_INVOCATION]
+
+
+def note_test_seed(config: pytest.Config, nodeid: str, option: str) -> Invocation:
+    config.stash[_INVOCATION] = invocation_of(config)._replace(test_seed=(nodeid, option))
+    return config.stash[_INVOCATION]
+
+
+def is_known_option(config: pytest.Config, word: str) -> bool:
+    """Tell whether a loaded plugin takes an option of the form `--name=value`."""
+    return hasattr(config.known_args_namespace, word.partition("=")[0].lstrip("-").replace("-", "_"))
 
 
 def early_invocation(config: pytest.Config) -> Invocation:
@@ -173,7 +188,7 @@ def early_invocation(config: pytest.Config) -> Invocation:
         targets=words,
         root=str(config.rootpath),
         folder=folder,
-        variables=decisive_variables(),
+        variables=decisive_variables(config.stash[SETTINGS].checks),
         shows_values=_shows_values(config.known_args_namespace),
         imports_from_folder=folder in sys.path and not os.path.exists(os.path.join(folder, "conftest.py")),
     )
@@ -192,7 +207,7 @@ def _kept_options(config: pytest.Config, words: list[str], targets: Sequence[str
             words = parser._read_args_from_files(words)
     left_out = not_in_rerun(config)
     for action, spelled in _options(words, parser._option_string_actions, targets):
-        if action.dest == "native_crash_gdb":  # It is kept as one word, which advice can replace.
+        if action.dest in _KEPT_AS_ONE_WORD:
             yield "=".join(spelled)
         elif action.dest not in left_out:
             yield from spelled

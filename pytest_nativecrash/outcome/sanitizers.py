@@ -29,8 +29,8 @@ def survived_reports(stderr: str, report: pytest.TestReport, invocation: Invocat
     ]
 
 
-def fail_for(crash: Crash, report: pytest.TestReport) -> None:
-    """Turn a passed report into a failed one. A test that failed, or is expected to, keeps its own outcome."""
-    if report.passed and not hasattr(report, "wasxfail"):
+def fail_for(crash: Crash, report: pytest.TestReport, reason: str = _FAILURE) -> None:
+    """Make the report a failed one. A test that has failed, or is expected to, keeps its own outcome."""
+    if not report.failed and not hasattr(report, "wasxfail"):
         path, line, _ = report.location
-        report.outcome, report.longrepr = "failed", plain_longrepr(_FAILURE, path, (line or 0) + 1, headline(crash))
+        report.outcome, report.longrepr = "failed", plain_longrepr(reason, path, (line or 0) + 1, headline(crash))
