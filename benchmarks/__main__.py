@@ -24,6 +24,7 @@ from .suites import (
     PEER_ISOLATE,
     PEER_ISOLATED,
     PLAIN,
+    TRACE,
     UNUSED,
     XDIST,
     Suite,
@@ -32,7 +33,9 @@ from .suites import (
 Benchmark = Callable[[Path], Iterator[str]]
 
 RATIOS: dict[str, Benchmark] = {
-    "overhead": lambda at: compare("2,000 empty tests", Suite(at, 2000), PLAIN, [UNUSED, GUARD, ATTACH, XDIST], 21),
+    "overhead": lambda at: compare(
+        "2,000 empty tests", Suite(at, 2000), PLAIN, [UNUSED, GUARD, TRACE, ATTACH, XDIST], 21
+    ),
     "interim": lambda at: compare("20,000 empty tests", Suite(at, 20_000), FINAL_REPORT, [INTERIM_REPORT], 7),
     "isolation": lambda at: compare("500 tests, each isolated", Suite(at, 500), FORKED, [ISOLATE, PEER_ISOLATE], 7),
     "modules": lambda at: compare("500 tests in 10 modules", Suite(at, 500, in_a_file=50), PLAIN, [MODULES], 21),

@@ -30,6 +30,7 @@ GUARD = Tool("`--native-crash`", "nativecrash", ("--native-crash",))
 # The guard saves no interim report to a device, and pytest does the same work for either path.
 FINAL_REPORT = Tool("the guard, XML to a device", "nativecrash", ("--native-crash", f"--junitxml={os.devnull}"))
 INTERIM_REPORT = Tool("the guard, XML kept current", "nativecrash", ("--native-crash", "--junitxml=junit.xml"))
+TRACE = Tool("`--native-crash-trace`", "nativecrash", ("--native-crash-trace",))
 ISOLATE = Tool("`--native-crash-isolate`", "nativecrash", ("--native-crash-isolate",))
 MODULES = Tool("`--native-crash-scope=module`", "nativecrash", ("--native-crash-scope=module",))
 FRESH = Tool("the same, restarting `fresh`", "nativecrash", ("--native-crash", "-o", "native_crash_restart=fresh"))

@@ -225,18 +225,21 @@ def _is_in_loop(frame: Frame) -> bool:
     return is_in_loop
 
 
-def _attach_gdb(case: Case) -> Iterator[Advice]:
+def _trace(case: Case) -> Iterator[Advice]:
     evidence = case.evidence
     if evidence.has_native_frames or not evidence.fatal or evidence.platform or evidence.signal == "SIGKILL":
         return
     # A sanitizer prints its own stacks, and LeakSanitizer refuses to run under a debugger.
     if case.kind in ("killed", "load-error", "sanitizer"):
         return
-    text = "gdb, attached from the start, sees the deaths that no handler does:"
-    if case.tests:
-        yield Advice("attach-gdb", text, case.tests.command("--native-crash-gdb=attach"))
-    elif case.rerun:
-        yield Advice("attach-gdb", text, case.rerun.under_debugger(_GDB))
+    text = "Tracing from the start sees the deaths that no handler does:"
+    if rerun := case.rerun:
+        flag = "--trace" if rerun.is_program else "--native-crash-trace"
+        if flag not in rerun.options:
+            traced = replace(rerun, options=(flag, *rerun.options)) if rerun.is_program else rerun
+            # valgrind cannot be traced.
+            checks = [name for name in _checks_of(rerun) if name in ("heap", "gc")]
+            yield Advice("attach-gdb", text, with_checks(traced, checks).command(flag))
     else:
         yield Advice("attach-gdb", f"There is no native stack. To get one: {shlex.join(_GDB)} PROGRAM")
 
@@ -248,7 +251,11 @@ def _symbols(case: Case) -> Iterator[Advice]:
     # A printed trace may lack lines that its library has.
     if case.evidence.stack_source not in ("live", "gdb"):
         return
-    text = f"{base_name(culprit.library)} has no {'lines' if culprit.function else 'names'} here. Build it with -g"
+    text = f"{base_name(culprit.library)} has no {'lines' if culprit.function else 'names'} here."
+    if case.evidence.platform == "windows":
+        yield Advice("symbols", f"{text} Compile it with /Zi, link it with /DEBUG, and keep its PDB file beside it.")
+        return
+    text += " Build it with -g"
     if culprit.build_id:
         text += (
             ", or give the JSON report to whoever has its debug files: pytest-nativecrash explain --symbols DIR FILE"
@@ -338,7 +345,7 @@ RULES: tuple[Callable[[Case], Iterator[Advice]], ...] = (
     _numba_boundscheck,
     _heap_check,
     _dangling_pointer,
-    _attach_gdb,
+    _trace,
     _fork_unsafe,
     _symbols,
     _input_of_loop,

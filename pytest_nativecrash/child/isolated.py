@@ -72,8 +72,7 @@ def _leave(recorder: Recorder) -> None:
     flush_streams()
     recorder.handlers.wait_if_dying()
     recorder.progress.stage, recorder.progress.exits_with_status = Stage.FINISHED, True
-    if not recorder.spec.wait_for_gdb:
-        recorder.handlers.before_exit()
+    recorder.handlers.before_exit()
     os._exit(0)
 
 

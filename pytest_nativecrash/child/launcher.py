@@ -60,7 +60,7 @@ class PytestLauncher(Launcher):
         super().__init__(chosen, new_shared_state(run_folder), cancellation)
 
     def spec(self, role: Any, **fields: Any) -> ChildSpec:
-        spec = ChildSpec(role, self.shared.address, self.contact, self.options.gdb_mode == "attach")
+        spec = ChildSpec(role, self.shared.address, self.contact)
         return spec._replace(**{"run_folder": self._run_folder, **fields})
 
     def spawn_pytest(

@@ -76,7 +76,7 @@ class Recorder:
         self.journal_start = shared.journal.size()
         # A process under valgrind cannot be read from outside, so it does not wait for that. valgrind has its stack.
         self.handlers = arm(shared, None if self._is_under_valgrind else spec.contact)
-        if join or spec.wait_for_gdb or spec.role == "worker":
+        if join or spec.role == "worker":
             ask(spec.contact, Join(self._pid, shared.address))
         self._log_copy: Descriptor | None = None
         #: A test has raised an error after which the next test needs a new process.
@@ -212,6 +212,7 @@ class Recorder:
     @outermost
     def pytest_runtest_call(self) -> Generator[None]:
         self.progress.enter(Phase.CALL)
+        self.handlers.check()  # A fixture may have loaded a library that takes the fault signals.
         return (yield)
 
     @outermost

@@ -19,7 +19,7 @@ from ..backend import backend
 from ..integration.hypothesis import SEED_OPTION
 from ..model import STUCK_KINDS, Crash, Experiment, Frame, Thread
 from ..process.checks import tool_for, why_impossible
-from ..process.stdlib import os, shutil
+from ..process.stdlib import os
 from ..report.headline import has_python, headline
 from ..report.lines import counted, place
 from .repeatability import Repeatability, command_for
@@ -73,8 +73,8 @@ def _called_for(trials: Trials) -> Iterator[tuple[str, _Step]]:
     for engine in ENGINES:
         if engine.id in advised:
             yield engine.id, partial(_synchronously, trials, engine)
-    if advised & {"attach-gdb", "trace"} and backend.can_use_gdb and not tool_for(trials.checks):
-        yield "gdb", partial(_under_gdb, trials)
+    if "attach-gdb" in advised and backend.can_trace and not tool_for(trials.checks):
+        yield "gdb", partial(_traced, trials)  # Stored reports know it by this id.
     has_examples = any(word.startswith(SEED_OPTION) for word in trials.context.options) or _is_in_hypothesis(crash)
     if has_examples and backend.can_fork and crash.fatal and crash.kind not in STUCK_KINDS:
         yield "shrink", partial(_shrunk, trials)
@@ -122,12 +122,10 @@ def _calls(thread: Thread, name: str | None) -> bool:
     return name is not None and any(name in (frame.function or "") for frame in thread.frames)
 
 
-def _under_gdb(trials: Trials, scenario: Scenario) -> Experiment:
-    if not shutil.which(trials.settings.gdb_program):
-        return Experiment("gdb", finding="left undone: gdb is not installed")
-    outcome = trials.run("gdb", scenario, under_gdb=True)
-    finding = f"under gdb it is {headline(outcome.same)}{_callers(outcome.same)}" if outcome.same else ""
-    return _reported("gdb", trials.command(scenario, flag="--native-crash-gdb=attach"), outcome, finding)
+def _traced(trials: Trials, scenario: Scenario) -> Experiment:
+    outcome = trials.run("traced", scenario, traces=True)
+    finding = f"when traced it is {headline(outcome.same)}{_callers(outcome.same)}" if outcome.same else ""
+    return _reported("gdb", trials.command(scenario, flag="--native-crash-trace"), outcome, finding)
 
 
 def _is_in_hypothesis(crash: Crash) -> bool:

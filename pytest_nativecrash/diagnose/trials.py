@@ -97,7 +97,7 @@ class Trials:
         self._deadline = time.monotonic() + seconds
         #: The latest plain rerun of each scenario took this long.
         self.seconds_of: dict[Scenario, float] = {}
-        self._launchers: dict[str, PytestLauncher] = {}
+        self._launchers: dict[tuple[bool, bool], PytestLauncher] = {}
         self._folder = os.path.realpath(tempfile.mkdtemp(prefix="pytest-nativecrash-"))
 
     def __enter__(self) -> Trials:
@@ -118,7 +118,7 @@ class Trials:
         scenario: Scenario,
         env: Mapping[str, str] | None = None,
         checks: Sequence[str] | None = None,
-        under_gdb: bool = False,
+        traces: bool = False,
         shrinks: bool = False,
         share: float = 1,
     ) -> Outcome:
@@ -126,10 +126,9 @@ class Trials:
         self._check_time()
         if label:
             self._say(f"diagnosing {self.crash.nodeid or self.crash.phase}: {label} ({self.seconds_left:.0f} s left)")
-        is_plain = not (env or checks or under_gdb or shrinks)
+        is_plain = not (env or checks or traces or shrinks)
         checks = self.checks if checks is None else checks
-        may_use_gdb = self.settings.gdb_mode != "off" and not tool_for(checks)
-        children = self._launcher("off" if not may_use_gdb else "attach" if under_gdb else "auto")
+        children = self._launcher(traces, is_under_valgrind=bool(tool_for(checks)))
         shared = children.shared
         shared.clear()
         shared.journal.cut()
@@ -202,12 +201,20 @@ class Trials:
         # They are in the order of their first import, which may be the very cause.
         return (*(file for file in imported if file in wanted), *(file for file in wanted if file not in imported))
 
-    def _launcher(self, gdb_mode: str) -> PytestLauncher:
-        if gdb_mode not in self._launchers:
-            options = {"gdb_mode": gdb_mode, "cores": None, "announces": False}
-            options |= {"trace": False} if gdb_mode == "off" else {}
-            self._launchers[gdb_mode] = PytestLauncher(self._config, self._cancellation, self._folder, **options)
-        return self._launchers[gdb_mode]
+    def _launcher(self, traces: bool, is_under_valgrind: bool) -> PytestLauncher:
+        key, settings = (traces, is_under_valgrind), self.settings
+        if key not in self._launchers:
+            self._launchers[key] = PytestLauncher(
+                self._config,
+                self._cancellation,
+                self._folder,
+                gdb_mode="off" if settings.gdb_mode == "off" or is_under_valgrind else "auto",
+                trace=(traces or settings.trace or settings.gdb_mode == "attach") and not is_under_valgrind,
+                memory_limit=0 if is_under_valgrind else settings.memory_limit,
+                cores=None,
+                announces=False,
+            )
+        return self._launchers[key]
 
     def _check_time(self) -> None:
         if self._cancellation.signal:

@@ -33,4 +33,7 @@ def fail_for(crash: Crash, report: pytest.TestReport, reason: str = _FAILURE) ->
     """Make the report a failed one. A test that has failed, or is expected to, keeps its own outcome."""
     if not report.failed and not hasattr(report, "wasxfail"):
         path, line, _ = report.location
-        report.outcome, report.longrepr = "failed", plain_longrepr(reason, path, (line or 0) + 1, headline(crash))
+        report.outcome, report.longrepr = (
+            "failed",
+            plain_longrepr(f"{reason}\n", path, (line or 0) + 1, headline(crash)),
+        )

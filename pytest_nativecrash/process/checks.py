@@ -54,11 +54,12 @@ def start_for(checks: Collection[str], folder: str, suppressions: Sequence[str],
     """Prepare the start of an interpreter whose environment would be `env`. valgrind writes into `folder`."""
     if not (tool := tool_for(checks)):
         return Start([], _debug_allocators(env) if "heap" in checks else {})
-    # Python's own allocator hides its blocks from valgrind. A free-threaded Python will not start without it.
-    added = {} if _IS_FREE_THREADED else {"PYTHONMALLOC": "malloc"}
+    # Python's own allocator hides its blocks from memcheck. A free-threaded Python will not start without it.
+    added = {} if _IS_FREE_THREADED or tool != "memcheck" else {"PYTHONMALLOC": "malloc"}
     users = [*env.get("VALGRIND_OPTS", "").split(), *shlex.split(env.get(_USERS_OPTIONS, ""))]
     # Without fair scheduling, one thread runs to its end before another starts, and a spinning one starves the rest.
-    defaults = ["--fair-sched=yes", "--num-callers=30", "--error-limit=no", "--run-libc-freeres=no"]
+    # Each `malloc` and `free` takes a stack, so deeper ones cost time.
+    defaults = ["--fair-sched=yes", "--num-callers=16", "--error-limit=no", "--run-libc-freeres=no"]
     if tool == "memcheck":
         # Optimised code uses uninitialised bits harmlessly, and the interpreter never frees much of its memory.
         defaults += [] if any(word.startswith("--track-origins") for word in users) else ["--undef-value-errors=no"]
@@ -94,7 +95,7 @@ def _glibc_version() -> tuple[int, ...]:
 
 def without_own_variables(variables: Mapping[str, str], checks: Collection[str]) -> dict[str, str]:
     """Leave out what the checks and valgrind have put into an environment, since a rerun sets it again."""
-    own = {"PYTHONMALLOC", *(_GLIBC_CHECKS if "heap" in checks else ())} if needs_new_interpreter(checks) else set()
+    own = {"PYTHONMALLOC", *(_GLIBC_CHECKS if "heap" in checks else ())} if {"heap", "memory"} & {*checks} else set()
     kept = {name: value for name, value in variables.items() if name not in own}
     libraries = kept.get("LD_PRELOAD", "").replace(":", " ").split()
     users = [name for name in libraries if "/vgpreload_" not in name and not (own and name == _GLIBC_CHECKER)]
