@@ -14,6 +14,7 @@ from .integration.adapters.reporters import keep_editor_listening
 from .integration.check import check_private_api
 from .integration.early import early_workerinput
 from .integration.options import override
+from .process.checks import running_under
 from .process.files import why_not_writable
 from .process.shared_state import SharedState
 from .process.spec import PLUGIN_NAME, ChildSpec
@@ -41,6 +42,7 @@ def start(config: pytest.Config, args: list[str]) -> Recorder | None:
         keep_editor_listening(config)
         # A nested `pytest.main()` is covered by the guard around it.
         if settings.guard and not Recorder.is_running:
+            _prepare_guarded_run(config)
             spec = guard(config, args)
             if spec is None:
                 return None
@@ -49,7 +51,11 @@ def start(config: pytest.Config, args: list[str]) -> Recorder | None:
         return None
     recorder = follow(config, spec, SharedState(spec.shared))
     config.pluginmanager.register(Lifecycle(config, recorder))
-    if settings.diagnose:
+    if settings.diagnose_from and spec.role == "guard":
+        from .runners.from_report import FromReport
+
+        config.pluginmanager.register(FromReport(config))
+    elif settings.diagnose:
         from .diagnose.session import diagnose_in_session
         from .outcome.failure import DIAGNOSE
 
@@ -107,6 +113,18 @@ def check_settings(config: pytest.Config) -> None:
             raise pytest.UsageError(f"{needs_gdb} cannot be used with xdist; pass -n0")
         if not (os.isatty(0) and os.isatty(1)):
             raise pytest.UsageError(f"{needs_gdb} needs a terminal")
+
+
+def _prepare_guarded_run(config: pytest.Config) -> None:
+    settings = config.stash[SETTINGS]
+    if settings.diagnose_from:
+        from .runners.from_report import earlier_crashes
+
+        earlier_crashes(config)
+    if settings.checks or running_under():
+        from .child.checks import prepare_checks
+
+        prepare_checks(config)
 
 
 def _check_writable(option: str, path: str) -> None:

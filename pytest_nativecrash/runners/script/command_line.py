@@ -7,10 +7,11 @@ import zipimport
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
+from ...process.checks import CHECKS, tool_for, why_impossible, why_valgrind_fails
 from ...process.files import why_not_writable
 from ...process.stdlib import os
 
-_TAKE_A_VALUE = ("--timeout", "--json")
+_TAKE_A_VALUE = ("--timeout", "--json", "--check")
 
 
 class Command(NamedTuple):
@@ -21,11 +22,13 @@ class Command(NamedTuple):
     json_path: str | None
     verbose: bool
     trace: bool
+    checks: tuple[str, ...]
 
     @property
     def rerun_options(self) -> tuple[str, ...]:
         timeout = [f"--timeout={self.timeout:g}"] if self.timeout else []
-        return (*timeout, "--trace") if self.trace else tuple(timeout)
+        checks = [f"--check={','.join(self.checks)}"] if self.checks else []
+        return (*timeout, *(["--trace"] if self.trace else []), *checks)
 
     @property
     def first_on_path(self) -> str:
@@ -52,19 +55,25 @@ def parse(words: Sequence[str]) -> Command:
         parser.error(f"cannot open {program[0]!r}: no such file")
     if options.json is not None and (reason := why_not_writable(options.json)):
         parser.error(f"--json: {reason}")
-    return Command(tuple(program), options.timeout, options.json, bool(options.verbose), options.trace)
+    checks = options.check
+    if options.trace and tool_for(checks):
+        parser.error("--check: a process under valgrind cannot be traced")
+    if checks and (reason := why_impossible(checks) or why_valgrind_fails(checks, ())):
+        parser.error(f"--check: {reason}")
+    return Command(tuple(program), options.timeout, options.json, bool(options.verbose), options.trace, checks)
 
 
 def _parser() -> _Parser:
     parser = _Parser(
         prog="pytest-nativecrash run",
-        usage="%(prog)s [--timeout S] [--trace] [--json PATH] [-v] (SCRIPT | -m MODULE) [ARGS]",
+        usage="%(prog)s [--timeout S] [--trace] [--check LIST] [--json PATH] [-v] (SCRIPT | -m MODULE) [ARGS]",
         description="Run a Python script or module, and report its native crash or hang on standard error.",
-        epilog="Exit status: the program's own, 128 plus its signal, or 124 after a timeout.",
+        epilog="Exit status: the program's own, 128 plus its signal, 124 after a timeout, or 1 after a finding.",
         allow_abbrev=False,
     )
     parser.add_argument("--timeout", type=_seconds, default=0.0, metavar="S", help="take all stacks after S seconds")
     parser.add_argument("--trace", action="store_true", help="trace it and its programs, so that any death has a stack")
+    parser.add_argument("--check", type=_checks, default=(), metavar="LIST", help=f"any of {', '.join(CHECKS)}")
     parser.add_argument("--json", metavar="PATH", help="write a record of each crash to this file")
     parser.add_argument("-v", "--verbose", action="count", help="show all frames and threads, and Python's locals")
     return parser
@@ -92,6 +101,12 @@ def _is_in_archive(path: str) -> bool:
     except (ImportError, OSError, EOFError):
         return False
     return True
+
+
+def _checks(text: str) -> tuple[str, ...]:
+    if unknown := [name for name in text.split(",") if name not in CHECKS]:
+        raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(CHECKS)}")
+    return tuple(name for name in CHECKS if name in text.split(","))
 
 
 def _seconds(text: str) -> float:

@@ -7,6 +7,8 @@ from typing import Any
 
 from ...backend import backend
 from ...process.channel import Contact, arm
+from ...process.checks import keep_stack_of_faults, tool_for
+from ...process.collector import stress_program
 from ...process.debug_log import ignoring
 from ...process.invocation import Invocation
 from ...process.programs import DeadProgram, PopenListener, note_end
@@ -19,7 +21,10 @@ def watch_this_program(order: dict[str, Any]) -> None:
     shared = SharedState(Address(*order["shared"]))
     progress, pid = shared.progress, os.getpid()
     contact = Contact(*order["contact"])
-    handlers = arm(shared, contact)
+    is_under_valgrind = tool_for(order["checks"]) is not None  # Such a process cannot be read from outside.
+    handlers = arm(shared, None if is_under_valgrind else contact)
+    if is_under_valgrind:
+        keep_stack_of_faults()
     invocation = Invocation(*order["invocation"])._replace(targets=tuple(sys.orig_argv[-order["words"] :]))
     progress.enter(Phase.SESSION)
     progress.captures = True
@@ -43,6 +48,8 @@ def watch_this_program(order: dict[str, Any]) -> None:
         signal.signal(backend.spare_signal, answer_probe)
     PopenListener(note_program_end, lambda: contact)
     atexit.register(finish)
+    if "gc" in order["checks"]:
+        stress_program()
 
 
 def _post_native_error(shared: SharedState, invocation: Invocation) -> None:

@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Sequence
 
+from ...process.checks import slowdown, start_for, tool_for
 from ...process.debug_log import ignoring
 from ...process.forking import PACKAGE_PARENT, Process
 from ...process.invocation import Invocation, decisive_variables
@@ -35,9 +36,15 @@ def main(words: Sequence[str]) -> int:
     options = WatchOptions(with_locals=command.verbose, trace=command.trace, watches_script=True)
     launcher = Launcher(options, shared, signals)
     try:
-        folder, variables = os.getcwd(), decisive_variables()
+        folder, variables = os.getcwd(), decisive_variables(command.checks)
         invocation = Invocation(command.rerun_options, command.program, folder, folder, True, variables)
         pid, returncode = _watch(command, launcher, invocation, signals)
+        if tool_for(command.checks):
+            from ...outcome.findings import post_findings_of_program
+
+            if post_findings_of_program(shared, pid, invocation) and returncode == 0 and not shared.observed:
+                shared.progress.enter(Phase.EXIT)
+                returncode = 1
         may_have_died = _may_have_died(shared, returncode)
         if not (may_have_died or shared.inbox or shared.journal or command.json_path):
             return _as_in_a_shell(returncode)
@@ -80,15 +87,19 @@ def _start(command: Command, launcher: Launcher, invocation: Invocation, relay: 
         "first_on_path": command.first_on_path,
         "shared": launcher.shared.address,
         "contact": launcher.contact,
-        "timeout": command.timeout,
+        "timeout": command.timeout * slowdown(command.checks),
+        "checks": command.checks,
         # The arguments may be too long for one variable, and are there anyway.
         "invocation": invocation._replace(targets=()),
         "words": len(command.program),
     }
+    wrapper, variables = start_for(command.checks, launcher.shared.folder, (), os.environ)
     return launcher.spawn(
         [*(flag for flag in interpreter_flags() if flag not in _ISOLATING_FLAGS), *command.program],
+        wrapper,
         env={
             **os.environ,
+            **variables,
             "PYTHONPATH": os.pathsep.join(filter(None, [_BOOT, python_path])),
             "PYTEST_NATIVECRASH_RUN": json.dumps(order),
         },
