@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
@@ -11,6 +10,7 @@ from typing import Any, cast
 import pytest
 from pluggy import HookImpl
 
+from ..installation import split_package_path
 from ..integration.adapters import adapters_of
 from ..integration.fixtures import apply_xfail, evaluate_xfail, tear_down_for
 from ..integration.hooks import (
@@ -39,7 +39,6 @@ from .failure import attach
 __tracebackhide__ = True
 
 _PHASES = ("setup", "call", "teardown")
-_INSTALLED = re.compile(r"[\\/](?:site|dist)-packages[\\/]")
 
 
 class AnotherAttempt(pytest.exit.Exception):  # type: ignore[misc,name-defined]
@@ -219,7 +218,7 @@ def _may_have_crashed(wrapper: HookImpl, crash: Crash) -> bool:
         return False
     frames = [frame for thread in crash.threads for frame in thread.frames if frame.language == "python"]
     if not frames:
-        return not _INSTALLED.search(code.co_filename)
+        return not split_package_path(code.co_filename)
     # A plugin that crashes around one phase is likely to do the same around the next.
     in_hooks = (frame for frame in frames if (frame.function or "").startswith(("pytest_runtest_", code.co_name)))
     return any(code.co_filename.endswith(frame.file) for frame in in_hooks if frame.file)

@@ -96,6 +96,17 @@ class Results:
             tests.add(crash.nodeid)
             announce(self._config, crash)
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:
+            # This may wait, which `pytest_sessionfinish` must not, since it runs under the time limit.
+            if self._is_publisher and self._gathered:
+                from .late import complete_reports
+
+                complete_reports(session, self._gathered)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         config, settings = self._config, self._config.stash[SETTINGS]

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
+from ..installation import split_package_path
 from ..model import Crash
 from .headline import headline
 from .lines import clip, printable
@@ -58,7 +59,7 @@ def _in_workspace(path: str, workspace: str) -> str | None:
     for resolve in (os.path.abspath, os.path.realpath):
         with contextlib.suppress(ValueError):
             relative = PurePath(resolve(path)).relative_to(resolve(workspace))
-            return None if {"site-packages", "dist-packages"} & set(relative.parts) else relative.as_posix()
+            return None if split_package_path(relative.as_posix()) else relative.as_posix()
     return None
 
 

@@ -66,7 +66,6 @@ def test_layout():
         "",
         "Last output",
         "| filling",
-        "C's buffered stdout is lost with the process, so its last lines may be missing.",
     ]
 
 

@@ -18,12 +18,12 @@ import pytest
 
 from ...backend import backend
 from ...child.digests import Digester
+from ...installation import is_installed
 from ...integration.adapters.verdicts import idle_sockets
 from ...integration.hooks import outermost
 from ...process.journal import Fingerprinted
 from ...process.stdlib import os, time
 
-_INSTALLED = re.compile(r"/(?:site|dist)-packages/|/lib(?:64)?/python\d")
 # These bound what a run with no crash pays. A suite that holds more is imported again after each crash.
 _OBJECTS_IN_A_SUITE = 200_000
 _OBJECTS_IN_A_TEST = 100
@@ -115,7 +115,7 @@ class Fingerprinter:
 
 def is_of_suite(module_globals: Mapping[str, Any]) -> bool:
     file, package = module_globals.get("__file__"), _package(module_globals.get("__name__"))
-    return isinstance(file, str) and not _INSTALLED.search(file) and package != "pytest_nativecrash"
+    return isinstance(file, str) and not is_installed(file) and package != "pytest_nativecrash"
 
 
 def _package(module_name: object) -> str:

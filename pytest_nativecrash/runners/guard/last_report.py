@@ -14,6 +14,7 @@ from ...model import Crash
 from ...outcome.history import History
 from ...outcome.junit import JunitWriter, crashes_in, extended
 from ...outcome.known import with_known
+from ...outcome.late import LateStacks
 from ...outcome.results import publish_each
 from ...outcome.stand_ins import NOT_RUN, ended_early, name_of_moment, stand_in_id
 from ...process.cancel import Cancellation
@@ -33,7 +34,9 @@ def report_what_is_left(
     """Print and save what is left, and return the run's exit status. `reason` says why it ends, if not by `death`."""
     settings, reported = config.stash[SETTINGS], shared.progress.has_reported
     history = History([] if reported else read_events(shared)[0])
-    death = death and _with_known(config, death)
+    if death:
+        late = LateStacks(death.invocation or early_invocation(config), _write_line, lambda: not cancellation.signal)
+        death = _with_known(config, death._replace(crash=late.completed(death.crash)))
     # Only a crash that comes after the whole run has been reported can leave it green.
     is_after_run = reported and not reason
     is_excused = is_after_run and _is_known(death) and not getattr(config.known_args_namespace, "runxfail", False)
