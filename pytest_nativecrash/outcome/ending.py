@@ -38,6 +38,8 @@ def death_of(
     if death is None:
         return None
     _end_dependants(pid, shared)
+    if backend.can_trace and not (shared.observed or progress.expected_death or death.crash.signal == "SIGKILL"):
+        shared.watcher.traces = True  # It has died unseen, so the rest of the run is traced.
     resident = death.crash.resident_bytes or shared.watcher.resident_bytes or None
     death = death._replace(crash=replace(death.crash, resident_bytes=resident))
     return death if progress.write_error else as_journaled(death, events)

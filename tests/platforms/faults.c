@@ -45,4 +45,6 @@ static void fault(int number) { null_pointer(); puts("handled"); }
 int faults_in_alarm_handler(void) { signal(SIGUSR1, fault); return 1 + raise(SIGUSR1); }
 
 static void abort_instead(int number) { abort(); }
+static void exit_instead(int number) { _exit(3); }
+int install_exiting_handler(void) { return signal(SIGSEGV, exit_instead) != SIG_ERR; }
 int faults_under_own_handler(void) { signal(SIGSEGV, abort_instead); return 1 + null_pointer(); }

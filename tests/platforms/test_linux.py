@@ -139,7 +139,7 @@ def test_abort_says_why_its_caller_is_missing(isolated):
 
 
 @musl
-def test_gdb_does_not_spoil_a_short_stack(project):
+def test_gdb_does_not_worsen_a_short_stack(project):
     project.write("from faults import lib\ndef test_it(): lib.null_function()")
     need("gdb")
     assert blamed(run_in(project, ISOLATE).crash()) == "apply"
@@ -155,7 +155,7 @@ def test_hang_has_its_native_frames(hang):
 
 
 @arm64
-def test_gdb_may_attach_from_the_start(project):
+def test_gdb_may_attach_before_an_exit(project):
     project.write("from faults import lib\ndef test_it(): lib.exits_at_once()")
     crash = run_in(project, GUARD, "--native-crash-gdb=attach").crash()
     assert (crash.stack_source, blamed(crash)) == ("gdb", "leave_at_once")
@@ -166,3 +166,52 @@ def test_gdb_may_attach_after_the_crash(project):
     project.write(CRASH).write("raise ImportError", "pystack/__init__.py")
     crash = run_in(project, ISOLATE).crash()
     assert (crash.stack_source, blamed(crash), crash.fault_address) == ("gdb", "third_of", "0x10")
+
+
+@pytest.fixture(scope="module")
+def untraced(new_project):
+    project = new_project().write("""
+        import pytest, subprocess, sys
+        from faults import lib
+        def program(call): subprocess.run([sys.executable, "-c", f"import faults; faults.lib.{call}()"])
+        @pytest.fixture
+        def handler(): lib.install_exiting_handler(); import colorsys
+        def test_handler(handler): lib.null_pointer()
+        def test_program(): program("null_pointer")
+        @pytest.mark.isolate(timeout=20)
+        def test_stuck_program(): program("deadlock")
+    """)
+    return run_in(project, ISOLATE, "--native-crash-gdb=off")
+
+
+@pytest.fixture(scope="module")
+def traced(new_project):
+    project = new_project().write("""
+        import os, sys
+        from faults import lib
+        def program(calls): os.system(f"{sys.executable} -c 'from faults import lib; {calls}'")
+        def test_exit(): lib.exits_at_once()
+        def test_program(): program("lib.null_pointer()")
+        def test_program_with_a_handler(): program("lib.install_exiting_handler(); lib.null_pointer()")
+    """)
+    return run_in(project, ISOLATE, "--native-crash-trace", "--native-crash-gdb=off")
+
+
+@arm64
+@pytest.mark.parametrize("name", ["handler", "program"])
+def test_yama_lets_a_fault_be_read_by_default(untraced, name):
+    assert blamed(untraced.crash(f"test_{name}")) == "third_of"
+
+
+@arm64
+def test_yama_lets_a_stuck_program_be_read(untraced):
+    (program,) = [crash for crash in untraced.crashes if crash.kind == "timeout" and crash.process == "subprocess"]
+    assert (blamed(program), program.python_location.line) == ("lock_twice", 1)
+
+
+@arm64
+@pytest.mark.parametrize(
+    ("name", "culprit"), [("exit", "leave_at_once"), ("program", "third_of"), ("program_with_a_handler", "third_of")]
+)
+def test_yama_lets_the_tracer_see_every_death(traced, name, culprit):
+    assert blamed(traced.crash(f"test_{name}")) == culprit

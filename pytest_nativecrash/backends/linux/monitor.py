@@ -62,7 +62,7 @@ class LinuxMonitor:
             self._pidfds[watched.pid] = os.pidfd_open(watched.pid)
 
     def admit(self, watched: Watched) -> None:
-        self._tracing.trace_if_wanted(watched)
+        self._tracing.admit(watched)
 
     def forget(self, pid: int) -> None:
         self._tracing.release(pid)
@@ -83,7 +83,6 @@ class LinuxMonitor:
             self._answer_dumps()
         for pid in [pid for pid, number in self._pidfds.items() if number in ready]:
             os.close(self._pidfds.pop(pid))
-            self._tracing.note_end(self.watched[pid])
 
     def tick(self) -> None:
         self._oom_kills.append(memory.oom_kills())
@@ -130,9 +129,6 @@ class LinuxMonitor:
         # A fault in one thread can be overtaken by a normal exit in another.
         self._answer_dumps()
         self._answer_tracer()
-        ended = [watched for watched in self.watched.values() if not watched.shared.progress.means_to_exit]
-        for watched in [one for one in ended if procfs.state(one.pid) in ("Z", "")]:
-            self._tracing.note_end(watched)
         self._tracing.release()
         self._answer_tracer()  # A program that has just been stopped is not to be left so.
         for pid in self.watched:
@@ -194,7 +190,6 @@ class LinuxMonitor:
     def _look_at(self, watched: Watched) -> None:
         pid = watched.pid
         if not (state := procfs.state(pid)):
-            self._tracing.note_end(watched)
             self.forget(pid)
             del self.watched[pid]
             return

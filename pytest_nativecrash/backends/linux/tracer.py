@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ...process.debug_log import ignoring
 from ...process.shared_state import Address, SharedState
-from ...process.status import Phase, Progress, Stage
+from ...process.status import Phase, Stage
 from ...process.stdlib import ctypes, open, os, pickle, select, signal, socket, time
 from . import procfs, ptrace
 from .libc import IS_ARM, PARKED_SIGNALS, libc
@@ -98,19 +98,12 @@ class Dying(NamedTuple):
         return _name_of(self.signal)
 
 
-class SteppedAside(NamedTuple):
-    """Tells that a watched process is traced no longer."""
-
-    owner: int
-    reason: str
-
-
 @dataclass
 class _Process:
     pid: int
     #: These are of the watched process that it is, or descends from.
     order: Trace
-    progress: Progress
+    shared: SharedState
     exit_address: int = 0
     #: The thread with the latest fault comes last.
     handled: dict[int, collections.deque[HandledFault]] = field(default_factory=dict)
@@ -123,9 +116,10 @@ class _Process:
 
     @property
     def may_exit(self) -> bool:
-        if not self.is_watched or self.progress.means_to_exit:
+        progress = self.shared.progress
+        if not self.is_watched or progress.means_to_exit:
             return True
-        return self.order.is_script and (self.progress.phase == Phase.EXIT or not self.order.is_asked_for)
+        return self.order.is_script and (progress.phase == Phase.EXIT or not self.order.is_asked_for)
 
     @property
     def fault_places(self) -> FaultPlaces:
@@ -171,8 +165,9 @@ class Tracer:
         pid = order.pid
         if _checks_leaks(pid):
             return "LeakSanitizer cannot run under a tracer"
-        process = self._processes.setdefault(pid, _Process(pid, order, Progress()))
-        process.order, process.progress = order, SharedState(order.shared).progress
+        shared = SharedState(order.shared)
+        process = self._processes.setdefault(pid, _Process(pid, order, shared))
+        process.order, process.shared = order, shared  # It may have been traced so far as another's program.
         if order.stops_before_exit:
             process.exit_address = procfs.same_address_in(pid, ctypes.cast(libc["_exit"], ctypes.c_void_p).value or 0)
         seen: set[int] = set()
@@ -202,9 +197,11 @@ class Tracer:
         return process
 
     def _note_child(self, parent: _Process | None, pid: int) -> None:
+        if not parent or procfs.tracer_of(pid) != os.getpid():
+            return
         # A watched process that is itself a watcher has a tracer of its own for its children.
-        if parent and not (parent.is_watched and parent.progress.delegated) and procfs.tracer_of(pid) == os.getpid():
-            self._processes.setdefault(pid, _Process(pid, parent.order, parent.progress))
+        if not (parent.is_watched and parent.shared.progress.delegated):
+            self._processes.setdefault(pid, _Process(pid, parent.order, parent.shared))
 
     def _handle(self, process: _Process, tid: int, stop: Stop) -> None:
         process.stops[tid] = stop
@@ -271,12 +268,12 @@ class Tracer:
     def _at_exec(self, process: _Process) -> None:
         process.handled.clear()
         process.exit_address = 0
-        if (process.is_watched and process.progress.stage == Stage.REPLACED) or _checks_leaks(process.pid):
+        if (process.is_watched and process.shared.progress.stage == Stage.REPLACED) or _checks_leaks(process.pid):
             self._release(process)
         elif not process.is_watched and b"\0ptrace\0" in _telling_symbols(process.pid):
             # A debugger may be meant to attach to any of its relatives, and each can have only one tracer.
             name = procfs.read(f"/proc/{process.pid}/comm").strip()
-            send(self._connection, SteppedAside(process.order.pid, f"it had started a debugger, {name}"))
+            process.shared.watcher.why_untraced = os.fsencode(f"it had started a debugger, {name}")
             relatives = [one for one in self._processes.values() if one.order.pid == process.order.pid]
             for relative in sorted(relatives, key=lambda one: one is process):
                 self._release(relative)

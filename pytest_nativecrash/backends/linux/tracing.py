@@ -12,12 +12,12 @@ from collections.abc import Mapping
 
 from ...process.debug_log import ignoring, log
 from ...process.launcher import WatchOptions
-from ...process.status import Stage
+from ...process.status import WatcherState
 from ...process.stdlib import os
 from ...process.watcher import Watched
 from .dumps import wait_for_input
 from .tool import Tool, python_command
-from .tracer import Dying, FaultPlaces, Release, Reply, SteppedAside, Trace, receive, send
+from .tracer import Dying, FaultPlaces, Release, Reply, Trace, receive, send
 
 _REPLY_SECONDS = 60
 _TRACER_FAILED = "the tracer hung or died"
@@ -26,13 +26,14 @@ _TRACER_FAILED = "the tracer hung or died"
 class Tracing:
     def __init__(self, options: WatchOptions, watched: Mapping[int, Watched]) -> None:
         self._options, self._watched = options, watched
-        self._traces_all = options.traces_from_start
+        #: These are of all processes so far, by folder. Whoever finds that one has died unseen sets `traces` in it.
+        self._states: dict[str, WatcherState] = {}
         self._tool: Tool | None = None
         self._has_failed = False
         self._has_tracees = False
         self._deaths: collections.deque[Dying] = collections.deque()
         self._announced: set[str] = set()
-        if self._traces_all:  # The tracer then starts while the child does.
+        if options.traces_from_start:  # The tracer then starts while the child does.
             self._start()
 
     def descriptors(self) -> list[int]:
@@ -43,9 +44,20 @@ class Tracing:
     def has_deaths(self) -> bool:
         return bool(self._deaths)
 
+    def admit(self, watched: Watched) -> None:
+        """Trace a process that waits for us, if that is wanted. Any process's wish for tracing holds for the others."""
+        self._states[watched.shared.folder] = watched.shared.watcher
+        if any(state.traces for state in self._states.values()):
+            for other in self._watched.values():
+                if not other.shared.watcher.traces and other is not watched:
+                    other.shared.watcher.traces = True
+                    self.trace_if_wanted(other)
+            watched.shared.watcher.traces = True
+        self.trace_if_wanted(watched)
+
     def trace_if_wanted(self, watched: Watched) -> None:
         options, shared = self._options, watched.shared
-        if watched.observed or not (self._traces_all or shared.progress.has_foreign_handler):
+        if watched.observed or not (shared.watcher.traces or shared.progress.has_foreign_handler):
             return
         uses_gdb = options.gdb_mode in ("attach", "prompt") or bool(options.cores)
         self._start()
@@ -57,16 +69,6 @@ class Tracing:
             self._announced.add(refusal)
             with ignoring(OSError):
                 os.write(2, f"pytest-nativecrash: not tracing, because {refusal}\n".encode())
-
-    def note_end(self, watched: Watched) -> None:
-        """Trace from now on, if the process that has just ended died without being read."""
-        progress = watched.shared.progress
-        is_expected = progress.means_to_exit or progress.stage == Stage.REPLACED or progress.expected_death
-        if not (watched.observed or is_expected or self._traces_all or self._options.watches_script):
-            self._traces_all = watched.shared.watcher.traces = True
-            for other in self._watched.values():
-                if other is not watched:
-                    self.trace_if_wanted(other)
 
     def release(self, pid: int | None = None) -> FaultPlaces:
         """Detach from all processes, or from one, and return the faults that its handlers have lately been given."""
@@ -117,8 +119,6 @@ class Tracing:
             return None
         if isinstance(message, Dying):
             self._deaths.append(message)
-        elif isinstance(message, SteppedAside) and (watched := self._watched.get(message.owner)):
-            watched.shared.watcher.why_untraced = message.reason.encode(errors="replace")
         return message if isinstance(message, Reply) else None
 
     def _give_up(self, error: Exception) -> None:
