@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..backend import backend
+from ..process.checks import log_path
 from ..process.invocation import Invocation
 from ..process.journal import Began, Death, read_events
 from ..process.shared_state import SharedState
 from ..process.status import Stage
+from ..process.stdlib import os
 
 
 def death_of(
@@ -20,6 +22,18 @@ def death_of(
     journal_start: int = 0,
 ) -> Death | None:
     """Return None if the child ended as it should. `journal_start` is where its own events begin."""
+    if not os.path.exists(log_path(shared.folder, pid)):
+        return _death_of(shared, pid, returncode, invocation, only_test, journal_start)
+    from .findings import post_last_findings, with_findings
+
+    findings = post_last_findings(shared, pid)
+    death = _death_of(shared, pid, returncode, invocation, only_test, journal_start)
+    return death and with_findings(death, findings, invocation)
+
+
+def _death_of(
+    shared: SharedState, pid: int, returncode: int, invocation: Invocation, only_test: str | None, journal_start: int
+) -> Death | None:
     progress = shared.progress
     as_announced = progress.has_finished and returncode == progress.exit_status and not shared.observed
     if as_announced or progress.stage == Stage.REPLACED:

@@ -9,7 +9,7 @@ import pytest
 from ..support import GUARD, ISOLATE, blamed, line_in, need
 
 PLATFORM = os.environ.get("NATIVECRASH_PLATFORM")
-pytestmark = pytest.mark.skipif(PLATFORM not in ("arm64", "musl"), reason="for .ci/platform arm64 and musl")
+pytestmark = pytest.mark.skipif(PLATFORM not in ("arm64", "musl", "glibc"), reason="for .ci/platform and the workflow")
 arm64 = pytest.mark.skipif(PLATFORM != "arm64", reason="for .ci/platform arm64")
 musl = pytest.mark.skipif(PLATFORM != "musl", reason="for .ci/platform musl")
 
