@@ -16,6 +16,7 @@ from ..process.journal import Death
 from ..report import text
 from ..report.headline import headline
 from ..report.lines import SECTION, is_own_death, printable
+from .context import with_context
 from .known import apply_to_report, excuses, xfail_reason
 from .records import secrets_of_run
 
@@ -27,6 +28,8 @@ def attach(config: pytest.Config, report: Any, crashes: Sequence[Crash], death: 
     """Add crashes to a report, which becomes an xfail if they are known. A death comes first in `crashes`."""
     # This process has loaded the conftests, so it may know secrets that the one which made the records did not.
     secrets = secrets_of_run(invocation_of(config), death.isolation if death else None)
+    if not report.passed:
+        crashes = [with_context(config, crash, death) for crash in crashes]
     crashes = [_with_added_advice(config, masked(crash, secrets), secrets) for crash in crashes]
     crashes = apply_to_report(config, report, crashes)
     if report.passed and is_own_death(crashes[0]):

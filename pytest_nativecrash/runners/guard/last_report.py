@@ -11,6 +11,7 @@ import pytest
 from ...diagnose.session import Diagnostician
 from ...integration.options import early_invocation
 from ...model import Crash
+from ...outcome.context import with_context
 from ...outcome.history import History
 from ...outcome.junit import JunitWriter, crashes_in, extended
 from ...outcome.known import with_known
@@ -41,6 +42,9 @@ def report_what_is_left(
     is_after_run = reported and not reason
     is_excused = is_after_run and _is_known(death) and not getattr(config.known_args_namespace, "runxfail", False)
     fails = not is_after_run or (settings.exit_crash_fails and not is_excused)
+    if death:
+        with_invocation = death._replace(invocation=death.invocation or early_invocation(config))
+        death = death._replace(crash=with_context(config, death.crash, with_invocation))
     if death and settings.diagnose and fails and not death.crash.known and not cancellation.signal:
         invocation = death.invocation or early_invocation(config)
         diagnostician = Diagnostician(config, invocation, shared.folder, _write_line, cancellation)

@@ -18,6 +18,7 @@ from ...outcome.ending import death_of
 from ...process import debug_log, journal
 from ...process.cancel import Cancellation
 from ...process.channel import Question, WorkerEnded
+from ...process.checks import needs_new_interpreter
 from ...process.forking import Process
 from ...process.journal import Death
 from ...process.spec import ChildSpec
@@ -95,6 +96,8 @@ def _should_fork(config: pytest.Config) -> bool:
             "--native-crash needs a new interpreter on this system, and plugin objects given to pytest.main() "
             "cannot follow it there. Name them by their modules."
         )
+    if needs_new_interpreter(config.stash[SETTINGS].checks):
+        return False
     return has_objects or (threading.active_count() == 1 and not backend.fork_hazard())
 
 
