@@ -64,6 +64,10 @@ class LinuxMonitor:
     def admit(self, watched: Watched) -> None:
         self._tracing.admit(watched)
 
+    def trace_worker(self, pid: int) -> None:
+        if owner := self._owner_of(pid):
+            self._tracing.trace_worker(owner, pid)
+
     def forget(self, pid: int) -> None:
         self._tracing.release(pid)
         self._dumps.texts.pop(pid, None)

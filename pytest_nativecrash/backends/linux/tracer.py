@@ -38,15 +38,17 @@ _LENGTH = struct.Struct("I")
 
 
 class Trace(NamedTuple):
-    """Asks to trace a watched process."""
+    """Asks to trace a watched process, or a worker of its."""
 
     pid: int
+    #: These are the watched process and its state.
+    owner: int
     shared: Address
     #: The user has asked for tracing, so the processes that it starts are traced too.
-    is_asked_for: bool
-    is_script: bool
+    is_asked_for: bool = False
+    is_script: bool = False
     #: Stop it before `_exit`, for gdb, which cannot attach once the exit has begun.
-    stops_before_exit: bool
+    stops_before_exit: bool = False
 
 
 class Release(NamedTuple):
@@ -112,7 +114,7 @@ class _Process:
 
     @property
     def is_watched(self) -> bool:
-        return self.pid == self.order.pid
+        return self.pid == self.order.owner
 
     @property
     def may_exit(self) -> bool:
@@ -127,7 +129,7 @@ class _Process:
         return tuple((fault.program_counter, fault.stack_pointer, _name_of(fault.signal)) for fault in faults)
 
     def dying(self, thread: int, number: int, **details: Any) -> Dying:
-        return Dying(self.pid, self.order.pid, thread, number, self.fault_places, **details)
+        return Dying(self.pid, self.order.owner, thread, number, self.fault_places, **details)
 
 
 class Tracer:
@@ -268,13 +270,14 @@ class Tracer:
     def _at_exec(self, process: _Process) -> None:
         process.handled.clear()
         process.exit_address = 0
-        if (process.is_watched and process.shared.progress.stage == Stage.REPLACED) or _checks_leaks(process.pid):
+        is_replaced = process.is_watched and process.shared.progress.stage == Stage.REPLACED
+        if is_replaced or _checks_leaks(process.pid):
             self._release(process)
         elif not process.is_watched and b"\0ptrace\0" in _telling_symbols(process.pid):
             # A debugger may be meant to attach to any of its relatives, and each can have only one tracer.
             name = procfs.read(f"/proc/{process.pid}/comm").strip()
             process.shared.watcher.why_untraced = os.fsencode(f"it had started a debugger, {name}")
-            relatives = [one for one in self._processes.values() if one.order.pid == process.order.pid]
+            relatives = [one for one in self._processes.values() if one.order.owner == process.order.owner]
             for relative in sorted(relatives, key=lambda one: one is process):
                 self._release(relative)
 

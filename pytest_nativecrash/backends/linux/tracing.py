@@ -60,15 +60,18 @@ class Tracing:
         if watched.observed or not (shared.watcher.traces or shared.progress.has_foreign_handler):
             return
         uses_gdb = options.gdb_mode in ("attach", "prompt") or bool(options.cores)
-        self._start()
-        self._has_tracees = True
-        order = Trace(watched.pid, shared.address, options.traces_from_start, options.watches_script, uses_gdb)
+        pid = watched.pid
+        order = Trace(pid, pid, shared.address, options.traces_from_start, options.watches_script, uses_gdb)
         refusal = self._ask(order).refusal
         shared.watcher.why_untraced = (refusal or "").encode()
         if refusal and options.traces_from_start and options.announces and refusal not in self._announced:
             self._announced.add(refusal)
             with ignoring(OSError):
                 os.write(2, f"pytest-nativecrash: not tracing, because {refusal}\n".encode())
+
+    def trace_worker(self, owner: Watched, pid: int) -> None:
+        if not self._options.traces_from_start:  # Otherwise it has been traced since it was started.
+            self._ask(Trace(pid, owner.pid, owner.shared.address))
 
     def release(self, pid: int | None = None) -> FaultPlaces:
         """Detach from all processes, or from one, and return the faults that its handlers have lately been given."""
@@ -102,6 +105,9 @@ class Tracing:
                 self._give_up(error)
 
     def _ask(self, request: Trace | Release) -> Reply:
+        if isinstance(request, Trace):
+            self._start()
+            self._has_tracees = True
         if self._tool:
             with ignoring(OSError):  # The tracer has died, which the reading finds too.
                 send(self._tool.socket, request)
