@@ -82,7 +82,9 @@ def dying_quotes(evidence: Evidence, with_callers: bool) -> list[Quote]:
 
 def matching_line(quotes: Sequence[Quote], text: str) -> str | None:
     """Return the line of a text that these constants have given, if there is just one such line."""
-    starts = ((line, _start_of_words(quotes, line, is_shared=True)) for line in text.splitlines())
+    formats = {quote.text.strip() for quote in quotes if quote.text and _PLACEHOLDER.search(quote.text.strip())}
+    lines = (line for line in text.splitlines() if line.strip() not in formats)
+    starts = ((line, _start_of_words(quotes, line, is_shared=True)) for line in lines)
     found = {line[start:].strip() for line, start in starts if start is not None}
     return found.pop() if len(found) == 1 else None
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from ..analysis.blame import logging_depth
 from ..analysis.dying import dying_quotes, last_words, matching_line, quoted_text
 from ..analysis.kind import kind_in_frames
 from ..analysis.merge import Source, merge, merge_printed
@@ -53,17 +54,27 @@ def _without_capture(evidence: Evidence) -> Iterator[Evidence]:
 
     on_stack = matching_line(own, recovered.on_stack) or if_failure(matching_line(of_callers, recovered.on_stack))
     yield _with_words(evidence, on_stack)
-    # Earlier tests and other processes have written to that file too, so the stack must agree with what it says.
+    # Each of the stack's lines is read alone, and that of the innermost frame is preferred.
+    yield _with_trace(
+        evidence, [trace for line in recovered.on_stack.splitlines() for trace in read_traces([line])][::-1]
+    )
     shared_file = _PROGRESS.sub("", recovered.stderr_file)
-    if shown := kind_in_frames(evidence):
-        traces = [trace for trace in read_traces(shared_file.splitlines()) if trace.kind == shown]
-        if traces:
-            told = Evidence(shown, message=traces[-1].message, notes=(_FROM_SHARED_FILE,))
-            yield merge(evidence, told, Source.LAST_WORDS)
+    yield _with_trace(evidence, list(read_traces(shared_file.splitlines())), _FROM_SHARED_FILE)
     yield _with_words(evidence, last_words(evidence, shared_file, is_shared=True))
     yield _with_words(evidence, if_failure(matching_line(of_callers, shared_file.rstrip().rpartition("\n")[2])))
     if not shared_file and (text := quoted_text(own) or if_failure(quoted_text(of_callers))):
         yield merge(_with_words(evidence, text), Evidence(notes=(_FROM_CODE,)), Source.LAST_WORDS)
+
+
+def _with_trace(evidence: Evidence, traces: Sequence[Evidence], *notes: str) -> Evidence:
+    """Take the last message that the stack agrees with. The others may be from earlier tests or other processes."""
+    kinds = {kind_in_frames(evidence)} - {None}
+    if logging_depth(evidence.frames):
+        kinds |= {"abort", "check-failed"}
+    told = next((trace for trace in reversed(traces) if trace.message and trace.kind in kinds), None)
+    return (
+        merge(evidence, Evidence(told.kind, message=told.message, notes=notes), Source.LAST_WORDS) if told else evidence
+    )
 
 
 def _with_words(evidence: Evidence, words: str | None) -> Evidence:

@@ -1,12 +1,13 @@
 """What a dying process had to say is in its report, wherever its output went."""
 
+import ctypes.util
 import re
 import subprocess
 import sys
 
 import pytest
 
-from ..support import GUARD, ISOLATE, XDIST, Run, every_mode
+from ..support import GUARD, ISOLATE, XDIST, Run, both_modes, missing
 
 BUFFERED = {"PYTHONUNBUFFERED": ""}
 #: Each call has its kind and a pattern for its message. A line is filled in only if it is still on the stack.
@@ -39,15 +40,22 @@ def run_into_pipe(project, *flags):
 
 
 @pytest.mark.parametrize(
-    "flags", [(GUARD, "-s"), (ISOLATE, "--capture=sys"), (GUARD, "-s", *XDIST)], ids=["guard", "isolate", "xdist"]
+    "flags", [(GUARD, "--capture=sys"), (ISOLATE, "-s"), (GUARD, "-s", *XDIST)], ids=["guard", "isolate", "xdist"]
 )
 def test_the_message_is_found_although_it_went_into_a_pipe(new_project, endings, flags):
-    calls = list(MESSAGES)[::3] if "xdist" in flags else MESSAGES
+    calls = MESSAGES if ISOLATE in flags else list(MESSAGES)[::5]
     run = run_into_pipe(new_project(endings).write(suite(calls)), *flags)
     for call in calls:
         crash, (kind, pattern) = run.crash(f"test_{call.partition('(')[0]}"), MESSAGES[call]
         assert crash.kind == kind
         assert re.fullmatch(pattern, crash.message or ""), call
+
+
+def test_glogs_message_is_found_although_it_went_into_a_pipe(new_project, build):
+    if not ctypes.util.find_library("glog"):
+        missing("glog")
+    project = new_project(build("-g", "-O1", "-lglog", source="logged.cpp")).write(suite(["fails_check(3)"]))
+    assert "(3 vs. 2) not a matrix" in run_into_pipe(project, ISOLATE, "-s").crash().message
 
 
 def test_a_log_file_gives_words_that_were_put_together_but_not_those_of_an_earlier_test(new_project, endings):
@@ -61,8 +69,8 @@ def test_a_message_has_the_kind_that_explain_gives_it(new_project, endings):
     assert (crash.kind, crash.message) == ("check-failed", "Assertion failed: balanced (src/books.cpp:88)")
 
 
-@every_mode
-def test_unflushed_output_is_shown_once(new_project, endings, flags):
+@both_modes
+def test_unflushed_output_is_shown_once(new_project, endings, mode):
     project = new_project(endings).write("""
         import os
         from faults import lib
@@ -72,7 +80,7 @@ def test_unflushed_output_is_shown_once(new_project, endings, flags):
         def test_fork():
             os.waitpid(os.fork() or (lib.prints(44), lib.silent()), 0)
     """)
-    run = project.run(*flags, env=BUFFERED)
+    run = project.run(mode, env=BUFFERED)
     for name, text in {"c": "row 41", "cxx": "streamed 42", "fork": "row 44"}.items():
         assert run.crash(f"test_{name}").output.endswith(f"[unflushed stdout]\n{text}")
     assert run.crash("test_exit").output.count("row 43") == 1

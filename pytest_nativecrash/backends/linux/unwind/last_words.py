@@ -40,6 +40,9 @@ _STANDARD_WHAT = re.compile(r"std::(?:runtime|logic)_error::what\(")
 #: glibc formats a line for an unbuffered stream in a buffer of up to 8 KiB on the stack.
 _STACK_BYTES = 1 << 14
 _LINE = re.compile(rb"(?<![\t -~\x80-\xf4])[\t -~\x80-\xf4]{6,2000}\n")
+_LOGGER_STACK_BYTES, _LONGEST_LINE = 1024, 2048
+#: A few bytes of a structure may stand before the text.
+_POINTED_LINE = re.compile(rb"(?:.{0,7}\0)?([\t -~\x80-\xf4]{12,})[\0\n]", re.DOTALL)
 
 
 def recover_text(pid: int, space: AddressSpace, frames: Sequence[Frame], sp: int | None) -> RecoveredText:
@@ -55,7 +58,7 @@ def recover_text(pid: int, space: AddressSpace, frames: Sequence[Frame], sp: int
             unflushed_stderr=memory.unflushed("_IO_2_1_stderr_", "_ZSt4clog"),
             runtime_message=memory.abort_message() or (memory.uncaught_exception(sp) if sp and terminates else ""),
             stderr_file=_end_of_file(f"/proc/{pid}/fd/2"),
-            on_stack=memory.lines_below(sp) if sp else "",
+            on_stack=memory.lines_below(sp) + memory.lines_pointed_to(sp) if sp else "",
         )
     return RecoveredText()
 
@@ -95,8 +98,7 @@ class _Memory:
 
     def uncaught_exception(self, sp: int) -> str:
         """Describe the exception in libstdc++'s words. The frames that end the process have saved its address."""
-        stack = self._read(sp, _STACK_BYTES)
-        for (word,) in struct.iter_unpack("<Q", stack[: len(stack) // 8 * 8]):
+        for word in self._words(sp, _STACK_BYTES):
             if thrown := self._thrown_object(word + _HEADER_SIZE) or self._thrown_object(word):
                 mangled = self._string(self._word(self._word(thrown - _TYPE_BEFORE_OBJECT) + 8)).lstrip("*")
                 name = demangle(f"_ZTS{mangled}").removeprefix("typeinfo name for ")
@@ -108,10 +110,16 @@ class _Memory:
         return ""
 
     def lines_below(self, sp: int) -> str:
+        """Return the lines that calls which have returned, such as one to `fprintf`, have left on the stack."""
         start = sp - _STACK_BYTES
         while start < sp and not (stack := self._read(start, sp - start)):  # The stack may never have been so deep.
             start += _STACK_BYTES // 8
         return _text(b"".join(_LINE.findall(stack)))
+
+    def lines_pointed_to(self, sp: int) -> str:
+        """Return the texts that the innermost frames point to. A logger such as glog still has its message there."""
+        texts = (self._read(word, _LONGEST_LINE) for word in dict.fromkeys(self._words(sp, _LOGGER_STACK_BYTES)))
+        return _text(b"".join(line[1] + b"\n" for line in map(_POINTED_LINE.match, texts) if line))
 
     def _thrown_object(self, address: int) -> int | None:
         """Return the exception that an address stands for, unless it is none or has been destroyed."""
@@ -127,6 +135,10 @@ class _Memory:
 
     def _word(self, address: int) -> int:
         return int.from_bytes(self._read(address, 8), "little")
+
+    def _words(self, address: int, size: int) -> list[int]:
+        data = self._read(address, size)
+        return [word for (word,) in struct.iter_unpack("<Q", data[: len(data) // 8 * 8])]
 
     def _string(self, address: int) -> str:
         return _text(self._read(address, _KEPT_BYTES).partition(b"\0")[0])
