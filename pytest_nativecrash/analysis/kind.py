@@ -27,18 +27,18 @@ KIND_OF_SIGNAL = {
 KIND_OF_FUNCTION = tuple(
     (kind, re.compile(pattern))
     for kind, pattern in (
-        ("pure-virtual", r"__cxa_(?:pure|deleted)_virtual"),
+        ("pure-virtual", r"__cxa_(?:pure|deleted)_virtual|^_purecall$"),
         ("out-of-memory", r"__throw_bad_alloc|handle_alloc_error|rust_oom"),
         ("panic", r"rust_panic|(?:core|std)::panicking::"),
         ("check-failed", r"__assert_(?:fail|rtn)|__glibcxx_assert_fail|LogMessageFatal|LogMessage::Fail"),
-        ("check-failed", r"Py_FatalError|^fatal_error$|^qt_assert|^g_assertion_message"),
-        ("uncaught-exception", r"__cxa_(?:re)?throw|__verbose_terminate_handler|rethrow_exception"),
+        ("check-failed", r"^_w?assert$|Py_FatalError|^fatal_error$|^qt_assert|^g_assertion_message"),
+        ("uncaught-exception", r"__cxa_(?:re)?throw|__verbose_terminate_handler|rethrow_exception|^_CxxThrow"),
         ("heap-corruption", r"^(?:__GI_)?_*(?:libc_|int_)?(?:c?free|[mc]alloc|realloc|(?:posix_)?memalign)$"),
         (
             "heap-corruption",
             r"^malloc_(?:printerr|consolidate|error_break|v?report)|^unlink_chunk|^tcache_get",
         ),
-        ("heap-corruption", r"^pymalloc_(?:alloc|free)$|^_PyObject_(?:Malloc|Free)$"),
+        ("heap-corruption", r"^pymalloc_(?:alloc|free)$|^_PyObject_(?:Malloc|Free)$|^Rtl(?:Free|(?:Re)?Allocate)Heap$"),
     )
 )
 _VAGUE = ("abort", "uncaught-exception", "exit", "unknown")

@@ -28,13 +28,15 @@ RUNTIME_LIBRARIES = _any_of(
     r"lib(?:gomp|omp|iomp5|jemalloc|tcmalloc\w*|mimalloc|glog|absl_\w+)[.-]",
     r"lib(?:[almt]|ub|hwa)san[.-]|libclang_rt|vgpreload_",
     r"ld-(?:linux|musl|\d)|linux-(?:vdso|gate)|\[(?:vdso|stack|heap)",
-    r"libsystem_\w+\.dylib|libdyld\.dylib|dyld$|libobjc\.|(?i:ucrtbase|ntdll|kernel32|kernelbase|vcruntime\d+)\.",
-    r"(?i:msvc(?:rt|[pr]\d+))\.|libuc[sm][.-]",
+    r"libsystem_\w+\.dylib|libdyld\.dylib|dyld$|libobjc\.|libuc[sm][.-]",
+    r"(?i:ucrtbased?|ntdll|kernel32|kernelbase|win32u|msvcrt|(?:vcruntime|msvc[pr]|vcomp|concrt)\d+\w*)[.-]",
+    r"lib(?:gcc_s_seh|winpthread|iomp5md|omp140)[.-]",
     r"(?:CoreFoundation|Foundation|AppKit|UIKitCore|HIToolbox)$|libdispatch\.",
 )
 RUNTIME_FILES = _any_of(
     r"/include/c\+\+/|/libstdc\+\+-v3/|/libsupc\+\+/|/libgcc/|/libcxx(?:abi)?/|/include/(?:[\w-]+/)?bits/",
     r"^/rustc/|/rustlib/src/|^library/(?:core|std|alloc|panic_\w+)/",
+    r"(?i:/VC/Tools/MSVC/|/vctools/crt/|minkernel/crts/|/Windows Kits/)",
     r"/sysdeps/|/libsanitizer/|/compiler-rt/|vg_replace_\w+\.c$",
     r"^\./(?:nptl|malloc|stdlib|signal|assert|libio|debug|elf|csu|string|stdio-common)/",
 )
@@ -42,6 +44,7 @@ RUNTIME_FILES = _any_of(
 RUNTIME_FUNCTIONS = _any_of(
     r"(?:std|__gnu_cxx|__cxxabiv1)::|operator (?:new|delete)|__cxa_|_Unwind_|__gxx_personality|__clang_call_term",
     r"__rust|rust_(?:panic|begin_unwind|oom)|_gfortran_|__(?:[almt]|ub)san|__sanitizer|__interceptor_",
+    r"_CxxThrowException$|_purecall$|__report_gsfailure|__security_check_cookie|_+chkstk|__scrt_",
     r"ffi_call|ffi_closure|<signal handler called>|__restore_rt$|_sigtramp$|_start$",
 )
 RUST_RUNTIME_FUNCTIONS = _any_of(r"<?&?(?:mut )?(?:core|std|alloc|panic_abort|panic_unwind)::|<\w+ as (?:core|std)::")
@@ -51,7 +54,7 @@ LIBC_FUNCTIONS = _any_of(
     r"__(?:mem|str|stp|wmem)\w+|_IO_|tcache_|malloc_|unlink_chunk|munmap_chunk|sysmalloc|__run_exit_handlers",
     r"(?:raise|gsignal|abort|exit|_exit|kill|c?free|[mc]alloc|realloc|clone3?|start_thread)$",
     r"(?:mem(?:cpy|move|set|cmp)|str(?:len|n?cpy|n?cmp|n?cat)|__kill|__abort|abort_message)$",
-    r"(?:BaseThreadInitThunk|RtlUserThreadStart|RaiseException|_CxxThrowException)$",
+    r"(?:BaseThreadInitThunk|RtlUserThreadStart|RaiseException)$",
 )
 FATAL_LOGGING = _any_of(
     r"dmlc::(?:LogMessageFatal|StackTrace|LogCheckError)|mxnet::\w*(?:Logger|segfault_logger)",
@@ -66,11 +69,11 @@ FATAL_LOGGING = _any_of(
 )
 INTERPRETER_LIBRARIES = _any_of(
     r"(?:^|[/\\])(?:lib)?[Pp]ython[\d.]*[dmtu]*(?:\.so[\d.]*|\.dylib|\.exe|\.dll)?$|^org\.python\.python$",
-    r"/lib-dynload/|(?:^|[/\\])_ctypes\.",
+    r"/lib-dynload/|/DLLs/\w+\.pyd$|(?:^|[/\\])_ctypes\.",
 )
 SANITIZERS = _any_of(r"lib(?:[almt]|ub|hwa)san[.-]|libclang_rt\.\w*san|__(?:[almt]|ub)san|__sanitizer")
 # ctypes only passes a call on.
-STANDARD_MODULES = _any_of(r"/lib-dynload/(?!_ctypes\.)")
+STANDARD_MODULES = _any_of(r"/lib-dynload/(?!_ctypes\.)", r"[/\\]DLLs[/\\](?!_ctypes\.)\w+\.pyd$")
 INTERPRETER_FILES = _any_of(r"(?:^|/)(?:Objects|Python|Modules|Include|Parser|Programs)/|/include/python\d")
 INTERPRETER_FUNCTIONS = _any_of(
     r"_Py[A-Z_]|Py_|Py(?:Object|Eval|Run|Number|Dict|List|Tuple|Unicode|Type|Mem|Err|Import|Method|CFunction)_",
@@ -123,7 +126,7 @@ def is_glue(frame: Frame) -> bool:
 
 def is_borrowed(frame: Frame) -> bool:
     """Tell whether a frame is of a binding generator or of an installed header."""
-    file = frame.file or ""
+    file = (frame.file or "").replace("\\", "/")
     in_header = BORROWED_FILES.search(file) or "/include/" in (split_package_path(file) or ("", ""))[1]
     return frame.language == "native" and (is_glue(frame) or bool(in_header))
 
@@ -140,6 +143,7 @@ def runs_python(frame: Frame) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _native_role(function: str, file: str, library: str) -> Role:
     name = short_name(function) if function else ""
+    file, library = file.replace("\\", "/"), library.replace("\\", "/")
     if not (name or library) or RUNTIME_LIBRARIES.match(base_name(library)) or FATAL_LOGGING.match(name):
         return Role.RUNTIME
     if library and not file and LAMBDA_HOSTS.match(name):
