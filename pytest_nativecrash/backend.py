@@ -82,6 +82,9 @@ class Monitor(Protocol):
     def admit(self, watched: Watched) -> None:
         """Attach to a process that has asked to join. It waits until this returns."""
 
+    def trace_worker(self, pid: int) -> None:
+        """Trace a subprocess of a watched process, which has asked for it and waits until this returns."""
+
     def forget(self, pid: int) -> None:
         """Let go of a process that is no longer watched."""
 

@@ -40,6 +40,12 @@ class Join(NamedTuple):
     shared: Address
 
 
+class TraceWorker(NamedTuple):
+    """Asks to trace a test's worker process, in which a library has taken a fault signal."""
+
+    pid: int
+
+
 class ReadSubprocesses(NamedTuple):
     """Asks for the stacks of the subprocesses, at a time limit that the process itself survives."""
 
@@ -65,7 +71,7 @@ class WorkerEnded(NamedTuple):
     returncode: int
 
 
-Request = Join | ReadSubprocesses | FinishReading | SaveReports | NextTurn | WorkerEnded
+Request = Join | TraceWorker | ReadSubprocesses | FinishReading | SaveReports | NextTurn | WorkerEnded
 
 
 def ask(contact: Contact | None, request: Request, seconds: float | None = WATCHER_SECONDS) -> Any:

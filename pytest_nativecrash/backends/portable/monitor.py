@@ -27,6 +27,9 @@ class PollingMonitor:
     def admit(self, watched: Watched) -> None:
         """Do nothing, since no debugger is attached here."""
 
+    def trace_worker(self, pid: int) -> None:
+        """Do nothing, since no worker is armed here."""
+
     def forget(self, pid: int) -> None:
         """Do nothing, since this monitor keeps no resources for a process."""
 
