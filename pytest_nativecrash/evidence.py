@@ -31,7 +31,7 @@ class RecoveredText(NamedTuple):
     runtime_message: str = ""
     #: The end of the file behind its standard error. Other processes and earlier tests may have written there too.
     stderr_file: str = ""
-    #: The lines that finished calls, such as one to `fprintf`, have left on the crashed thread's stack.
+    #: The lines that finished calls have left on the crashed thread's stack, and those that its frames point to.
     on_stack: str = ""
 
 
