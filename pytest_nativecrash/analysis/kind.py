@@ -44,9 +44,13 @@ KIND_OF_FUNCTION = tuple(
 _VAGUE = ("abort", "uncaught-exception", "exit", "unknown")
 _TOLD_BY_MESSAGE = {kind for kind, _ in KIND_OF_FUNCTION} | {"sanitizer"}
 _DEEP_RECURSION = 200
+# Python's debug allocator ends the process as for any failed check.
+_DEBUG_ALLOCATOR = re.compile(r"bad (?:leading|trailing) pad byte|bad ID: Allocated using API")
 
 
 def kind_of(evidence: Evidence) -> str:
+    if _DEBUG_ALLOCATOR.search(evidence.message or ""):
+        return "heap-corruption"
     if evidence.kind and evidence.kind not in _VAGUE:
         return evidence.kind
     if _overflowed_stack(evidence):

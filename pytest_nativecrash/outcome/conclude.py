@@ -72,7 +72,7 @@ def conclude(
     evidence = _evidence(shared, returncode, observation, of_subprocesses)
     if evidence is None:
         return None
-    invocation = next((event.invocation for event in events if isinstance(event, Configured)), invocation)
+    invocation = next((event.invocation for event in reversed(events) if isinstance(event, Configured)), invocation)
     if progress.write_error:  # The journal's last test is not the one that died.
         events = []
 
