@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..analysis.blame import logging_depth
 from ..analysis.dying import dying_quotes, last_words, matching_line, quoted_text
@@ -16,7 +16,7 @@ from ..model import STUCK_KINDS
 #: pytest-qt keeps Qt's messages from standard error. They are copied to the log with their level in front.
 _QT_FATAL = "QtFatalMsg: "
 #: Without capture, pytest's progress stands in front of the first line that a test prints.
-_PROGRESS = re.compile(r"^(?:\S+\.py(?:::\S+)? )?\.*", re.MULTILINE)
+_PROGRESS = re.compile(r"^(?:\S+\.py(?:::\S+)? )?(?:\.+(?![./]))?", re.MULTILINE)
 _FROM_SHARED_FILE = "The output was not captured, so the message is the last of its kind in pytest's own log."
 _FROM_CODE = (
     "The output was not captured, so the message is the text in the library's code. "
@@ -54,27 +54,25 @@ def _without_capture(evidence: Evidence) -> Iterator[Evidence]:
 
     on_stack = matching_line(own, recovered.on_stack) or if_failure(matching_line(of_callers, recovered.on_stack))
     yield _with_words(evidence, on_stack)
-    # Each of the stack's lines is read alone, and that of the innermost frame is preferred.
-    yield _with_trace(
-        evidence, [trace for line in recovered.on_stack.splitlines() for trace in read_traces([line])][::-1]
-    )
+    # A trace may be from an earlier test or another process, so the stack must show its kind. No fault prints one.
+    shown = [kind_in_frames(evidence)] if evidence.signal not in ("SIGSEGV", "SIGBUS") else []
+    of_logger = ["abort", "check-failed"] if shown and logging_depth(evidence.frames) else []
+    innermost_first = (trace for line in recovered.on_stack.splitlines() for trace in read_traces([line]))
+    yield _with_trace(evidence, innermost_first, shown + of_logger)
     shared_file = _PROGRESS.sub("", recovered.stderr_file)
-    yield _with_trace(evidence, list(read_traces(shared_file.splitlines())), _FROM_SHARED_FILE)
+    yield _with_trace(evidence, reversed(list(read_traces(shared_file.splitlines()))), shown, _FROM_SHARED_FILE)
     yield _with_words(evidence, last_words(evidence, shared_file, is_shared=True))
     yield _with_words(evidence, if_failure(matching_line(of_callers, shared_file.rstrip().rpartition("\n")[2])))
     if not shared_file and (text := quoted_text(own) or if_failure(quoted_text(of_callers))):
         yield merge(_with_words(evidence, text), Evidence(notes=(_FROM_CODE,)), Source.LAST_WORDS)
 
 
-def _with_trace(evidence: Evidence, traces: Sequence[Evidence], *notes: str) -> Evidence:
-    """Take the last message that the stack agrees with. The others may be from earlier tests or other processes."""
-    kinds = {kind_in_frames(evidence)} - {None}
-    if logging_depth(evidence.frames):
-        kinds |= {"abort", "check-failed"}
-    told = next((trace for trace in reversed(traces) if trace.message and trace.kind in kinds), None)
-    return (
-        merge(evidence, Evidence(told.kind, message=told.message, notes=notes), Source.LAST_WORDS) if told else evidence
-    )
+def _with_trace(evidence: Evidence, traces: Iterable[Evidence], kinds: Sequence[str | None], *notes: str) -> Evidence:
+    """Take the message of the first trace that has one of these kinds."""
+    for trace in traces:
+        if trace.message and trace.kind and trace.kind in kinds:
+            return merge(evidence, Evidence(trace.kind, message=trace.message, notes=notes), Source.LAST_WORDS)
+    return evidence
 
 
 def _with_words(evidence: Evidence, words: str | None) -> Evidence:
@@ -87,6 +85,6 @@ def _as_in_a_log(evidence: Evidence, words: str) -> Evidence:
     """Return what `explain` makes of these words before an abort, so that it and a live run agree on the kind."""
     if evidence.signal == "SIGABRT":
         for trace in read_traces([*words.splitlines(), "Fatal Python error: Aborted"], saved=True):
-            if trace.fatal and trace.kind not in (None, "abort"):
+            if trace.fatal and trace.signal in (None, "SIGABRT") and trace.kind not in (None, "abort"):
                 return Evidence(trace.kind, message=trace.message, notes=trace.notes)
     return Evidence()

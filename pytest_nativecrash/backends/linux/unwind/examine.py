@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ....analysis.blame import suspects
 from ....analysis.roles import Role, role_of, runs_python
-from ....evidence import NO_FRAMES, Evidence, Quote
+from ....evidence import NO_FRAMES, Evidence, Quote, RecoveredText
 from ....model import SUSPENDED, Frame, Thread
 from ...cpython.merge import merge
 from ...cpython.threads import Interpreter
@@ -114,6 +114,11 @@ def examine(request: Request) -> Examination:
         _CUT_BY_GDB: request.native and len(native.get(crashed, [])) == MOST_GDB_FRAMES,
         _NO_MUSL_TABLES: space.uses_musl and outline and all(role_of(frame) is Role.RUNTIME for frame in outline),
     }
+    recovered = RecoveredText()
+    try:
+        recovered = recover_text(pid, space, outline, context.stack_pointer if context else stack_pointers.get(crashed))
+    except Exception as error:  # Damaged memory must not cost the stacks.
+        gaps[f"Reading the process's unflushed output failed: {error!r}"] = True
     holders = stacks.python.gil_holders
     has_gil = holders is not None and not any(map(_FREE_THREADED_FILE.search, space.libraries))
     evidence = Evidence(
@@ -129,7 +134,7 @@ def examine(request: Request) -> Examination:
         collecting=stacks.python.collecting,
         in_jit_code=bool(jit_frames),
         quotes=() if request.stuck else tuple(_quotes(pid, inner, threads[0].frames, space)),
-        recovered=recover_text(pid, space, outline, context.stack_pointer if context else stack_pointers.get(crashed)),
+        recovered=recovered,
     )
     lost = not frames or not space.code_at(frames[-1].address - 1)
     # Inside musl gdb guesses: it loses the signal's frame, and takes variables for callers.

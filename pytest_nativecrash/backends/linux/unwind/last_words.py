@@ -21,8 +21,6 @@ from ....model import Frame
 from .symbols import AddressSpace, Read, memory_of
 
 _KEPT_BYTES = 1 << 14
-#: The libraries that define the C and C++ streams.
-_RUNTIMES = re.compile(r"libc(?:\.so\.6|-2\.)|libstdc\+\+")
 #: glibc's FILE and libstdc++'s streambuf happen to keep the start and the end of their unwritten bytes alike.
 _UNWRITTEN = struct.Struct("<32xQQ")
 _LARGEST_BUFFER = 1 << 30
@@ -47,11 +45,12 @@ _POINTED_LINE = re.compile(rb"(?:.{0,7}\0)?([\t -~\x80-\xf4]{12,})[\0\n]", re.DO
 
 def recover_text(pid: int, space: AddressSpace, frames: Sequence[Frame], sp: int | None) -> RecoveredText:
     """Search a stopped process. `frames` are its crashed thread's innermost, and `sp` is where their stack ends."""
-    with contextlib.suppress(OSError), memory_of(pid) as read:
-        # A program has its own copy of the C++ streams, and an extension may have linked them statically.
-        extensions = (frame.library for frame in frames if frame.library and role_of(frame) is Role.EXTENSION)
-        runtimes = [path for path in space.libraries if _RUNTIMES.match(base_name(path))]
-        memory = _Memory(read, space, [*runtimes, *space.libraries[:1], *extensions])
+    glibc = [path for path in space.libraries if base_name(path).startswith(("libc.so.6", "libc-2."))]
+    # A program has its own copy of the C++ streams, and an extension may have linked them statically.
+    cxx = [*(path for path in space.libraries if base_name(path).startswith("libstdc++")), *space.libraries[:1]]
+    cxx += [frame.library for frame in frames if frame.library and role_of(frame) is Role.EXTENSION]
+    with contextlib.suppress(OSError), memory_of(pid) as read:  # The unwinder has said why it cannot be read.
+        memory = _Memory(read, space, glibc, list(dict.fromkeys(cxx)))
         terminates = any(_TERMINATES.search(frame.function or "") for frame in frames)
         return RecoveredText(
             unflushed_stdout=memory.unflushed("_IO_2_1_stdout_", "_ZSt4cout"),
@@ -77,14 +76,14 @@ def _text(data: bytes) -> str:
 
 
 class _Memory:
-    def __init__(self, read: Read, space: AddressSpace, libraries: Sequence[str]) -> None:
-        self._read, self._space, self._libraries = read, space, list(dict.fromkeys(libraries))
+    def __init__(self, read: Read, space: AddressSpace, glibc: Sequence[str], cxx: Sequence[str]) -> None:
+        self._read, self._space, self._glibc, self._cxx = read, space, glibc, cxx
 
     def unflushed(self, c_stream: str, cxx_stream: str) -> str:
         """Return what waits in a stream's buffers. C++ has one of its own only after `sync_with_stdio(false)`."""
-        streambufs = (self._word(stream + _STREAMBUF_IN_OSTREAM) for stream in self._variables(cxx_stream))
+        streambufs = (self._word(stream + _STREAMBUF_IN_OSTREAM) for stream in self._variables(cxx_stream, self._cxx))
         texts = []
-        for buffer in dict.fromkeys([*self._variables(c_stream), *streambufs]):
+        for buffer in dict.fromkeys([*self._variables(c_stream, self._glibc), *streambufs]):
             start, end = _UNWRITTEN.unpack(self._read(buffer, _UNWRITTEN.size).ljust(_UNWRITTEN.size, b"\0"))
             if 0 < end - start <= _LARGEST_BUFFER:
                 size = min(end - start, _KEPT_BYTES)
@@ -93,7 +92,7 @@ class _Memory:
 
     def abort_message(self) -> str:
         """Return the text of a failed `assert` or check of the heap, which glibc keeps after its size."""
-        kept = next(filter(None, map(self._word, self._variables("__abort_msg"))), None)
+        kept = next(filter(None, map(self._word, self._variables("__abort_msg", self._glibc))), None)
         return self._string(kept + 4) if kept else ""
 
     def uncaught_exception(self, sp: int) -> str:
@@ -130,8 +129,8 @@ class _Memory:
         thrown = self._word(address - original) if header[0] else address
         return thrown if 0 < self._word(thrown - references) & 0xFFFFFFFF <= _MOST_REFERENCES else None
 
-    def _variables(self, symbol: str) -> Iterator[int]:
-        return filter(None, (self._space.address_of_variable(path, symbol) for path in self._libraries))
+    def _variables(self, symbol: str, libraries: Sequence[str]) -> Iterator[int]:
+        return filter(None, (self._space.address_of_variable(path, symbol) for path in libraries))
 
     def _word(self, address: int) -> int:
         return int.from_bytes(self._read(address, 8), "little")
