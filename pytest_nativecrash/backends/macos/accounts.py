@@ -39,17 +39,19 @@ def at_death(evidence: Evidence, shared: SharedState) -> Evidence:
 
 def with_report(crash: Crash, on_wait: Callable[[str], object]) -> Evidence | None:
     """Return the evidence of a crash with the stacks from the system's report, if it needs one and that has come."""
-    death = next(filter(None, map(Death.from_note, crash.notes)), None)
-    has_printed_frames = any(frame.language == "native" for frame in crash.frames)
-    report = death and not has_printed_frames and find_report(death, on_wait)
-    if not report:
+    deaths = [Death.from_note(note) for note in crash.notes]
+    death = next(filter(None, deaths), None)
+    # A sanitizer has printed the stack of the bad access, and the report would show only its exit.
+    if death is None or crash.kind == "sanitizer" or not (report := find_report(death, on_wait)):
         return None
+    index = deaths.index(death)
     known = Evidence(
         # The frames may tell more than the signal did.
         kind=None if crash.kind == KIND_OF_SIGNAL.get(crash.signal or "") else crash.kind,
         signal=crash.signal,
         message=crash.message,
-        notes=tuple(note for note in crash.notes if not (note.startswith(NO_FRAMES) or Death.from_note(note))),
+        # This leaves out the two notes that `at_death` has added.
+        notes=crash.notes[: max(index - 1, 0)] + crash.notes[index + 1 :],
         command=crash.command,
     )
     return merge(known, replace(report, threads=_joined(report.threads, crash.threads)), Source.READER)
