@@ -87,6 +87,10 @@ def _explain(options: argparse.Namespace) -> int:
     symbols = _symbol_folders(options.symbols) if options.symbols else None
     if options.symbols and symbols is None:
         return BAD_INPUT
+    for name in (*options.files, *options.baseline) if options.baseline else ():
+        if os.path.isfile(name) and not os.path.getsize(name):
+            _complain(name, "the file is empty, so there is nothing to compare")
+            return BAD_INPUT
     found, baseline = _Collection(options.files, symbols), _Collection(options.baseline or [], symbols)
     if options.baseline and (found.has_bad_input or baseline.has_bad_input):
         return BAD_INPUT  # The missing file's crashes would be called new or gone.

@@ -92,14 +92,13 @@ def shown_once(config: pytest.Config, gathered: Gathered) -> Iterator[None]:
 
 def announce(config: pytest.Config, crash: Crash) -> None:
     """Print a crash's headline on a line of its own, between pytest's signs of progress."""
-    reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
-    if reporter:
-        reporter.ensure_newline()
-        start = "\n" if config.get_terminal_writer().width_of_current_line else ""
+    if config.pluginmanager.has_plugin("terminalreporter"):
+        writer = config.get_terminal_writer()
+        if writer.width_of_current_line:
+            writer.line()
         mark = " (known)" if crash.known or with_known(config, crash).known else ""
-        line = printable(f"CRASHED {summary.name_of(crash)}{mark} - {headline(crash)}")
-        reporter.write_line(start + line, yellow=True)
-        reporter.flush()
+        writer.line(printable(f"CRASHED {summary.name_of(crash)}{mark} - {headline(crash)}"), yellow=True)
+        writer.flush()
 
 
 def write_summary(reporter: Any, gathered: Gathered, warned: Sequence[Crash]) -> None:

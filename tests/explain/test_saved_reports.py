@@ -131,6 +131,8 @@ def test_new_gone_and_unchanged(saved, capsys):
         "segfault | grid::fresh"
     ]
     assert (cli.main(["explain", "--baseline", old + "-missing", new]), capsys.readouterr().out) == (2, "")
+    Path(new).write_text("")
+    assert (cli.main(["explain", "--baseline", old, new]), capsys.readouterr().out) == (2, "")
 
 
 def test_each_line_of_a_signature_shows_its_stack(saved, capsys):

@@ -5,8 +5,11 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
-from pytest_nativecrash import cli
+from pytest_nativecrash import Crash, cli
 from pytest_nativecrash.explain import read_saved
+from pytest_nativecrash.integration.reporting import plain_longrepr
+from pytest_nativecrash.outcome.known import excuses
+from pytest_nativecrash.report.headline import headline
 
 from ..support import GUARD, ISOLATE, XDIST
 
@@ -83,6 +86,33 @@ def test_adopting_takes_two_commands_also_with_a_secret_and_a_crash_at_shutdown(
     assert [suite.get(count) for count in ("tests", "skipped", "errors")] == ["3", "2", "0"]
     assert cli.main(["known", str(project.folder / "crashes.json")]) == 0
     assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize("flags", [(), (*XDIST[:2], "-n1")], ids=["guard", "xdist"])
+def test_a_listed_crash_while_the_session_finishes(project, flags):
+    project.write("def test_it(): open('ran', 'w').close()").write(LIST, "known.toml").write(
+        """
+        import os
+        from faults import lib
+        def pytest_sessionfinish():
+            if os.path.exists("ran"): os.remove("ran"); lib.null_pointer()
+        """,
+        "conftest.py",
+    )
+    run = project.run(KNOWN, *flags)
+    assert (run.status, run.outcomes) == (0, {"test_it": "passed", "shutdown": "skipped"}), run.output
+
+
+def test_a_known_finding_does_not_excuse_a_failure_of_the_tests_own(pytestconfig):
+    finding = Crash("sanitizer", fatal=False, message="signed integer overflow", known="listed")
+
+    def is_excused(message):
+        report = pytest.TestReport(
+            "a.py::b", ("a.py", 0, "b"), {}, "failed", plain_longrepr("", "", 0, message), "call"
+        )
+        return excuses(pytestconfig, report, [finding])
+
+    assert (is_excused(headline(finding)), is_excused("assert 1 == 2")) == (True, False)
 
 
 def test_a_listed_crash_at_start_up_is_red(project):

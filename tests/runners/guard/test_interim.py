@@ -115,3 +115,17 @@ def test_a_run_that_never_starts_leaves_nothing_new_and_nothing_stale(project):
     assert run_in_place(project, "--junitxml=junit.xml", "--native-crash-json=crashes.json").returncode == 4
     assert "ended with status 4" in ET.parse(project.folder / "junit.xml").find(".//error").text
     assert not (project.folder / "crashes.json").exists()
+
+
+def test_the_guard_loads_no_object_of_a_tests(project):
+    """Loading one could import the user's modules into every later child, or crash the guard."""
+    process = project.write("""
+        import os, time
+        class Mine:
+            def __reduce__(self): return os.mkdir, ("loaded",)
+        def test_fails(request): request.node.user_properties.append(("mine", Mine())); assert False
+        def test_stuck(): time.sleep(600)
+    """).start(GUARD)
+    run = kill_once(project, process, lambda _, xml: 'name="test_stuck"' in xml)
+    assert run.outcomes == {"test_fails": "failure", "test_stuck": "error"}
+    assert not (project.folder / "loaded").exists()
