@@ -72,7 +72,7 @@ _USED: tuple[tuple[str, Callable[[pytest.Config], Any], str], ...] = (
     (
         "allure-pytest",
         partial(_plugin, "allure_listener"),
-        "_cache.pop allure_logger.close_test allure_logger.get_test",
+        "_cache.get _cache.pop allure_logger.close_test allure_logger.get_test",
     ),
     ("pytest-benchmark", lambda config: getattr(config, "_benchmarksession", None), "benchmarks disabled"),
     ("teamcity-messages", teamcity_reporter, "teamcity.output"),

@@ -63,7 +63,6 @@ class ChildSpec(NamedTuple):
     role: Literal["guard", "worker", "isolate", "trial"]
     shared: Address
     contact: Contact | None
-    wait_for_gdb: bool = False
     #: This is false when a caller of `pytest.main()` goes on afterwards.
     owns_process: bool = True
     #: The folder that all processes of a guarded run share.

@@ -167,7 +167,6 @@ class WatcherState(ctypes.Structure):
         ("winds_up", ctypes.c_bool),
         # The process or one of its subprocesses is being read.
         ("inspecting", ctypes.c_bool),
-        ("lost_gdb", ctypes.c_bool),
         # The watcher has confirmed that it can read the process, on a system where the process must know that.
         ("attached", ctypes.c_bool),
         ("inbox_size", ctypes.c_uint64),

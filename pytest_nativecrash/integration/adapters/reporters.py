@@ -33,8 +33,10 @@ class Allure(Adapter):
 
     def save(self, item: pytest.Item, report: pytest.TestReport) -> None:
         """Close the result of a failed attempt. Allure does so in a hook that an isolated child skips."""
-        if str(report.outcome) == "rerun" and (uuid := self._listener._cache.pop(item.nodeid)):
-            self._listener.allure_logger.close_test(uuid)
+        if str(report.outcome) == "rerun" and (uuid := self._listener._cache.get(item.nodeid)):
+            logger = self._listener.allure_logger
+            if getattr(logger.get_test(uuid), "status", None):  # Otherwise the attempt ran in another process.
+                logger.close_test(self._listener._cache.pop(item.nodeid))
 
     def after_crash_report(self, report: pytest.TestReport) -> None:
         if result := self._listener.allure_logger.get_test(None):

@@ -22,8 +22,8 @@ MOMENTS = [
 CONFTEST = """
     import os, pytest
     from faults import lib
-    from pytest_nativecrash.compat.serialize import phase_of
-    from pytest_nativecrash.ipc import journal
+    from pytest_nativecrash.integration.serialize import phase_of
+    from pytest_nativecrash.process import journal
     current, is_controller = [""], []
     def pytest_configure(config):
         if config.getoption("dist", "no") != "no" and not hasattr(config, "workerinput"): is_controller.append(1)

@@ -81,7 +81,7 @@ def test_unused_plugin_imports_next_to_nothing(project):
         import sys
         def test_it():
             ours = {name.partition(".")[2] for name in sys.modules if name.startswith("pytest_nativecrash.")}
-            assert ours == {"plugin", "hookspecs", "settings", "compat", "compat.startup"}
+            assert ours == {"plugin", "hookspecs", "settings", "integration", "integration.early"}
             assert not {"pystack", "pydemumble"} & set(sys.modules)
     """).run(json=False)
     assert run.status == 0
