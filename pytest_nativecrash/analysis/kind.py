@@ -27,6 +27,7 @@ KIND_OF_SIGNAL = {
 KIND_OF_FUNCTION = tuple(
     (kind, re.compile(pattern))
     for kind, pattern in (
+        ("sanitizer", r"^__asan_report_|^__asan::(?:Report|ScopedInErrorReport)"),
         ("pure-virtual", r"__cxa_(?:pure|deleted)_virtual|^_purecall$"),
         ("out-of-memory", r"__throw_bad_alloc|handle_alloc_error|rust_oom"),
         ("panic", r"rust_panic|(?:core|std)::panicking::"),
@@ -42,7 +43,7 @@ KIND_OF_FUNCTION = tuple(
     )
 )
 _VAGUE = ("abort", "uncaught-exception", "exit", "unknown")
-_TOLD_BY_MESSAGE = {kind for kind, _ in KIND_OF_FUNCTION} | {"sanitizer"}
+_TOLD_BY_MESSAGE = {kind for kind, _ in KIND_OF_FUNCTION}
 _DEEP_RECURSION = 200
 # Python's debug allocator ends the process as for any failed check.
 _DEBUG_ALLOCATOR = re.compile(r"bad (?:leading|trailing) pad byte|bad ID: Allocated using API")

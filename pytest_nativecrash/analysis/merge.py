@@ -111,7 +111,7 @@ def _without_stale_registers(merged: Evidence, _: Evidence) -> Evidence:
 def _with_printed_stacks(merged: Evidence, printed: Evidence) -> Evidence:
     """Keep a live native stack, unless a sanitizer has printed that of the bad access and this is only of its exit."""
     by_sanitizer = printed.kind == "sanitizer"
-    if by_sanitizer and _has_same_culprit(merged, printed):
+    if by_sanitizer and has_same_culprit(merged, printed):
         return replace(merged, threads=(*merged.threads, *_sanitizer_history(printed)))
     if printed.has_native_frames and (by_sanitizer or not merged.has_native_frames):
         notes = tuple(note.replace(NO_FRAMES, _ONLY_PRINTED_FRAMES) for note in merged.notes)
@@ -137,7 +137,7 @@ def _sanitizer_history(printed: Evidence) -> list[Thread]:
     return [thread for thread in printed.threads if printed.kind == "sanitizer" and not thread.crashed]
 
 
-def _has_same_culprit(first: Evidence, second: Evidence) -> bool:
+def has_same_culprit(first: Evidence, second: Evidence) -> bool:
     one, other = culprit_of(first.frames), culprit_of(second.frames)
     return bool(one and other and frame_label(one) == frame_label(other))
 

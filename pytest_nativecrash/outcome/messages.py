@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..analysis.blame import logging_depth
 from ..analysis.dying import dying_quotes, last_words, matching_line, quoted_text
 from ..analysis.kind import kind_in_frames
-from ..analysis.merge import Source, merge, merge_printed
+from ..analysis.merge import Source, has_same_culprit, merge, merge_printed
+from ..analysis.roles import is_sanitizer
 from ..evidence import Evidence
 from ..logs import read_traces
 from ..model import STUCK_KINDS
@@ -60,7 +61,11 @@ def _without_capture(evidence: Evidence) -> Iterator[Evidence]:
     innermost_first = (trace for line in recovered.on_stack.splitlines() for trace in read_traces([line]))
     yield _with_trace(evidence, innermost_first, shown + of_logger)
     shared_file = _PROGRESS.sub("", recovered.stderr_file)
-    yield _with_trace(evidence, reversed(list(read_traces(shared_file.splitlines()))), shown, _FROM_SHARED_FILE)
+    in_file = list(read_traces(shared_file.splitlines()))
+    if any(map(is_sanitizer, evidence.frames)):
+        own_reports = [trace for trace in in_file if trace.kind == "sanitizer" and has_same_culprit(evidence, trace)]
+        yield merge_printed(evidence, own_reports)
+    yield _with_trace(evidence, reversed(in_file), shown, _FROM_SHARED_FILE)
     yield _with_words(evidence, last_words(evidence, shared_file, is_shared=True))
     yield _with_words(evidence, if_failure(matching_line(of_callers, shared_file.rstrip().rpartition("\n")[2])))
     if not shared_file and (text := quoted_text(own) or if_failure(quoted_text(of_callers))):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from ..support import GUARD, ISOLATE, XDIST, Run, both_modes, missing
+from ..support import GUARD, ISOLATE, XDIST, Run, both_modes, missing, need
 
 BUFFERED = {"PYTHONUNBUFFERED": ""}
 #: Each call has its kind and a pattern for its message. A line is filled in only if it is still on the stack.
@@ -32,9 +32,9 @@ def suite(calls):
     return "\n".join(["from faults import lib", *(f"def test_{c.partition('(')[0]}(): lib.{c}" for c in calls)])
 
 
-def run_into_pipe(project, *flags):
+def run_into_pipe(project, *flags, env=None):
     command = [sys.executable, "-m", "pytest", "--native-crash-json=crashes.json", *flags]
-    options = {"cwd": project.folder, "env": project.environment(), "stdin": subprocess.DEVNULL, "timeout": 120}
+    options = {"cwd": project.folder, "env": project.environment(env), "stdin": subprocess.DEVNULL, "timeout": 120}
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
     return Run(project.folder, done.returncode, done.stdout)
 
@@ -56,6 +56,14 @@ def test_glogs_message_is_found_although_it_went_into_a_pipe(new_project, build)
         missing("glog")
     project = new_project(build("-g", "-O1", "-lglog", source="logged.cpp")).write(suite(["fails_check(3)"]))
     assert "(3 vs. 2) not a matrix" in run_into_pipe(project, ISOLATE, "-s").crash().message
+
+
+def test_address_sanitizer_is_known_in_a_pipe_and_read_from_a_file(new_project, build):
+    runtime = subprocess.check_output([need("g++"), "-print-file-name=libasan.so"], text=True).strip()
+    project = new_project(build("-g", "-O1", "-fsanitize=address")).write(suite(["overruns()"]))
+    env = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
+    assert run_into_pipe(project, ISOLATE, "-s", env=env).crash().kind == "sanitizer"
+    assert "heap-buffer-overflow" in project.run(ISOLATE, "-s", env=env).crash().message
 
 
 def test_a_log_file_gives_words_that_were_put_together_but_not_those_of_an_earlier_test(new_project, endings):
