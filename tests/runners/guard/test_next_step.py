@@ -11,7 +11,7 @@ from pytest_nativecrash.process.spec import ChildSpec
 from pytest_nativecrash.process.status import Progress, Stage
 from pytest_nativecrash.runners.guard.supervisor import Done, GiveUp, Restart, next_step
 
-FIRST = ChildSpec("guard", None, None, False)
+FIRST = ChildSpec("guard", None, None)
 RESTARTED = FIRST._replace(restarted_from=1.0)
 REPORTING = RESTARTED._replace(stop_reason="a crash outside any test")
 IN_TEST, IN_FILE, IN_SESSION, AT_START, AT_EXIT = DEATHS = [
