@@ -16,7 +16,7 @@ from ..evidence import Evidence
 from ..model import Thread
 from . import system_reports
 from .formats import FORMATS
-from .log import Block, Log, words_of
+from .log import LINE_END, Block, Log, cues_by_line
 from .messages import last_words
 from .pieces import Opener, Proof, Role
 from .records import Sighting, join
@@ -63,7 +63,7 @@ class _Scanner:
 
     def __init__(self, openers: tuple[Opener, ...]) -> None:
         self._openers = [(frozenset(opener.cues.encode().split()), opener) for opener in openers]
-        self._cues = frozenset[bytes]().union(*(cues for cues, _ in self._openers))
+        self._cues = frozenset([LINE_END]).union(*(cues for cues, _ in self._openers))
         self._candidates = functools.lru_cache(maxsize=1024)(self._openers_for)
 
     def sightings(self, lines: Iterable[str], saved: bool) -> Iterator[Sighting]:
@@ -83,11 +83,12 @@ class _Scanner:
                     yield Sighting(piece, opener, block.writer, number, block.last, block.cut_short, spacing, words)
                     break
 
-    def _openers_for(self, found: frozenset[bytes]) -> list[Opener]:
-        return [opener for cues, opener in self._openers if cues & found]
+    def _openers_for(self, found: bytes) -> list[Opener]:
+        words = set(found.split())
+        return [opener for cues, opener in self._openers if cues & words]
 
     def _is_announcement(self, line: str) -> bool:
-        openers = self._candidates(self._cues.intersection(words_of(line).split()))
+        openers = self._candidates(cues_by_line(line, self._cues)[0])
         matches = (opener.pattern.search(line) for opener in openers if opener.announces and opener.needs in line)
         return any(match and not _is_quoted(match) for match in matches)
 

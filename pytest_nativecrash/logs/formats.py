@@ -109,7 +109,7 @@ _PYTHON = (
            replace(_SURVIVABLE_DUMP, crashed=-1), may_survive=True),
     Format("pytest-timeout", "Timeout", r"(?<!\+)\+{3,} (?P<text>Timeout) \+{3,}", "timeout", Role.REPORT,
            Layout(holds=Holds.THREADS, patience=200, frames="(?!)", crashed=-1, details=(r"(?P<end>\++ Timeout \+)",)),
-           may_survive=True, amend=quirks.pytest_timeout),
+           may_survive=True),
     Format("pytest-forked", "CRASHED", r"running the test CRASHED with signal (?P<signal>[1-9]\d?)\b", role=Role.EXIT,
            above=(r"^_+ (?P<test>\S.{0,500}?) _+$", 3)),
     # Under -v the test is named at once, which is all there is if the run then hangs.
@@ -180,9 +180,9 @@ _LANGUAGES = (
     Format("Rust", "allocation", r"memory allocation of \d+ bytes failed", "out-of-memory", layout=_RUST,
            amend=quirks.rust),
     Format("Go", "unexpected", r"fatal error: unexpected signal during runtime execution", role=Role.BANNER, layout=_GO,
-           amend=quirks.only_with_frames),
+           needs_frames=True),
     Format("Go", "panic fatal", r"(?<![^\s:|>\]])(?:panic|fatal error): (?P<text>.+)", "panic", layout=_GO, needs=": ",
-           has_vague_kind=True, amend=quirks.only_with_frames),
+           has_vague_kind=True, needs_frames=True),
     Format("JVM", "tid",
            rf"(?:{_SIGNAL} \(0x\w+\)|(?:EXCEPTION_\w{{1,40}}|Internal Error) \((?P<status>0x[0-9a-f]{{1,8}})\))"
            r"(?: at pc=\w+)?, pid=(?P<pid>\d{1,9}), ", role=Role.BANNER, layout=_JVM, may_abort=True, amend=quirks.jvm),
@@ -326,6 +326,9 @@ _ONE_LINERS = (
     Format("glibc", "detected", r"\*\*\* (?:stack smashing|buffer overflow) detected \*\*\*(?:: .{0,300})?", "abort"),
     Format("glibc", "longjmp", r"\*\*\* longjmp causes uninitialized stack frame \*\*\*", "abort"),
     Format("LLVM", "LLVM", r"LLVM ERROR: .+", "abort"),
+    Format("ROCm", "GPU", r"Memory access fault by GPU node-\d+ .+", "abort", needs="access fault"),
+    Format("Objective-C", "Crashing", r"\+\[\w+ initialize\] may have been in progress in another thread when fork.*",
+           "abort"),
     Format("Qt", "Qt", r"This application failed to start because .{0,40}Qt platform plugin[^.]{0,100}", "abort"),
     Format("kernel", "Killed", r"[Oo]ut of memory: Killed process \d+ \([^)]{0,100}\)", "out-of-memory"),
     Format("loader", "loading", r"error while loading shared libraries: (?P<text>.+)", "load-error"),
@@ -333,7 +336,7 @@ _ONE_LINERS = (
     Format("loader", "required", rf"{PATH}: version [`'][\w.]{{1,50}}' not found \(required by .*", "load-error",
            needs="(required by"),
     Format("loader", "dyld", r"dyld(?:\[\d+\])?: (?P<text>(?:Library not loaded|Symbol not found): .+)", "load-error"),
-    Format("loader", "ld", r"Inconsistency detected by ld\.so: .+", "load-error"),
+    Format("loader", "ld", r"Inconsistency detected by ld\.so: .+", "load-error", needs="ld.so"),
     Format("MKL", "MKL", r"(?i:Intel (?:one)?MKL) FATAL ERROR: Cannot load .+", "load-error"),
     Format("OpenMP", "libgomp", r"libgomp: (?:Thread creation failed|Out of memory).*", "exit"),
     Format("OpenMP", "OMP", r"OMP: Error #15: Initializing (?P<one>\S{1,300}), but found (?P<other>\S{1,300}) already "
@@ -344,8 +347,8 @@ _ONE_LINERS = (
 )
 
 
-def _exit(name: str, cues: str, pattern: str, follows_output: bool = False) -> Format:
-    return Format(name, cues, pattern, role=Role.EXIT, follows_output=follows_output)
+def _exit(name: str, cues: str, pattern: str, follows_output: bool = False, needs: str = "") -> Format:
+    return Format(name, cues, pattern, role=Role.EXIT, needs=needs, follows_output=follows_output)
 
 
 # The C library's descriptions are translated.
@@ -378,7 +381,8 @@ _EXITS = (
            role=Role.EXIT, follows_output=True, amend=quirks.bare_description),
     _exit("bash", _TRANSLATED, rf"(?P<signal>{'|'.join(signals.TRANSLATIONS)}) ?{_CORE_DUMPED}", True),
     # CI runners and Docker pass on the shell's 128 + signal.
-    _exit("CI", "code", r"(?:(?:completed|finished|exited) with|failed:|returned) (?:exit )?code (?P<signal>13\d)\b"),
+    _exit("CI", "code", r"(?:(?:completed|finished|exited) with|failed:|returned) (?:exit )?code (?P<signal>13\d)\b",
+          needs="code 13"),
     _exit("Windows", "exit Exit exited code exitcode ExitCode returncode returned errorlevel ERRORLEVEL",
           rf"(?:exit|Exit|return|errorlevel|ERRORLEVEL|FAIL code|error code)[A-Za-z _:=(]{{0,24}}?{_WINDOWS_STATUS}"),
 )

@@ -55,6 +55,8 @@ _LEADING_PARTS = tuple(
         rf"(?:(?:\+ ?(?P<exact>(?:0x)?{_HEX})|-0x{_HEX}) ?\)(?: ?\[0x{_HEX}\])?|\) ?\[0x{_HEX}\])(?: +|$)",
         # python [0x4c1c39] and /a/libgrid.so : load
         rf"(?P<library>[^\s():]{{1,500}})(?: ?(?=\[0x{_HEX}\]$)| :(?: |$))",
+        # /a/libgrid.so: grid::load(int)
+        rf"(?P<library>/[^\s():]{{1,500}}{_BINARY}): (?=\w+$|[\w<> ]{{1,200}}::)",
         # grid.so`load and grid.dll!load
         r"(?P<library>[^\s`!(:]{1,200})[`!](?![=(])",
         # [libgrid.so+0x1148]  load+0x1f
@@ -81,7 +83,7 @@ _TRAILING_PARTS = tuple(
     )
 )
 _LONGEST_TAIL = 600
-_HAS_PARTS = re.compile(r"0x| at | 0000")
+_HAS_PARTS = re.compile(r"0x| at | 0000|^/\S+: ")
 _ARGUMENTS = re.compile(r" ?\( ?(?:[\w#.$]{0,200}|\(null\))(?:@entry)?=| \((?:\.\.\.)?\)$")
 # The start or the end of a second frame in the middle of a line shows that two processes printed at once.
 _MIXED = re.compile(r"\[bt\]|\[0x[0-9a-f]{4}|0x0000[0-9a-f]{12}|Stack trace|@ +0x|\*\*\* [A-Z]|frame #")
@@ -179,6 +181,8 @@ def frame_line(line: str) -> FrameLine | None:
     if labelled:
         is_frame = looks_right or "address" in parts or "library" in parts or bool(arguments)
     else:
+        # "Failing at address: 0x10" has the words of a frame, but names no file.
+        is_located &= " " not in (where := parts.get("where", "")) or bool(_IS_SOURCE.search(where))
         is_frame = (
             is_located and (looks_right or "library" in parts) and bool(symbol or "0x" in line or "library" in parts)
         )

@@ -20,6 +20,9 @@ _LOOK_BACK = 400
 _FOREIGN_LINES = 300
 _LETTERS_ONLY = bytes(code if chr(code).isalpha() or code > 127 or code in b"#@\n" else 32 for code in range(256))
 
+#: This stands for a line's end among the words.
+LINE_END = b"$"
+
 _LANGUAGE = r"(?:[a-z][a-z+-]{0,20}[ \t]*$)?"
 # Each rule has a text that every match holds, a pattern and its replacement.
 _MARKUP_RULES = (
@@ -55,9 +58,14 @@ _WRITER = re.compile(
 _TIME = re.compile(r"\d\d:\d\d:\d\d")
 
 
-def words_of(text: str) -> bytes:
-    """Blank out everything but letters, `#` and `@`. What is left are the words that can serve as cues."""
-    return text.encode("utf-8", "replace").translate(_LETTERS_ONLY)
+def cues_by_line(text: str, cues: frozenset[bytes]) -> list[bytes]:
+    """Return the cues on each line, with spaces between them. `cues` must hold `LINE_END` too."""
+    lines = text.encode("utf-8", "replace").translate(_LETTERS_ONLY).split(b"\n")
+    # Without their digits, most lines of a log are the same as some other.
+    distinct = dict.fromkeys(lines)
+    words = (b" %b " % LINE_END).join(distinct).split()
+    found = map(bytes.strip, b" ".join(filter(cues.__contains__, words)).split(LINE_END))
+    return list(map(dict(zip(distinct, found, strict=True)).__getitem__, lines))
 
 
 class Log:
@@ -69,9 +77,9 @@ class Log:
         self._window: list[str] = []
         self._taken = bytearray()
         self._first = 0
-        self._cued: deque[tuple[int, frozenset[bytes]]] = deque()
+        self._cued: deque[tuple[int, bytes]] = deque()
 
-    def cued_lines(self) -> Iterator[tuple[int, str, frozenset[bytes]]]:
+    def cued_lines(self) -> Iterator[tuple[int, str, bytes]]:
         """Yield the number, text and cues of each line that holds a cue and that no format has taken."""
         while self._cued or self._read_batch():
             upcoming = self._cued[0][0] if self._cued else self._first + len(self._window)
@@ -91,6 +99,10 @@ class Log:
 
     def line(self, number: int) -> str:
         return self._window[number - self._first]
+
+    def text(self, start: int, end: int) -> str:
+        self.has(end)
+        return "\n".join(self._window[start - self._first : end - self._first])
 
     def is_taken(self, number: int) -> bool:
         return bool(self._taken[number - self._first])
@@ -112,10 +124,8 @@ class Log:
         if max(map(len, lines)) > limits.LINE_LENGTH:
             lines = [part for line in lines for part in _parts(line)]
             text = "\n".join(lines)
-        words = words_of(text)
-        if found := self._cues.intersection(words.split()):
-            cues = list(map(found.intersection, map(bytes.split, words.split(b"\n"))))
-            self._cued.extend(itertools.compress(enumerate(cues, self._first + len(self._window)), cues))
+        cues = cues_by_line(text, self._cues)
+        self._cued.extend(itertools.compress(enumerate(cues, self._first + len(self._window)), cues))
         self._window += lines
         self._taken += bytes(len(lines))
         return True
@@ -216,6 +226,10 @@ class Block:
                 continue
             filler_due = spaced
             yield line
+
+    def has_below(self, pattern: re.Pattern[str], reach: int) -> bool:
+        """Tell quickly whether one of this writer's next lines may hold `pattern`, without removing any margin."""
+        return self.writer is not None or bool(pattern.search(self._log.text(self.last + 1, self.last + 1 + 2 * reach)))
 
     def is_spaced(self, direction: int) -> bool:
         """Tell whether every other line is blank, as a paste into a mail or a form may leave it."""

@@ -53,7 +53,7 @@ _NOT_SOURCE = re.compile(r"[~^ ]*$|\[Previous line|\.\.\.<\d")
 
 _COMPLAINT = re.compile(
     r"(?i)\b(?:fatal|error|assert\w*|fail(?:ed|ure|s)?|abort\w*|panic\w*|cannot|can't|could ?n[o']t|unable|invalid"
-    r"|unexpected|corrupt\w*|out of memory|unreachable|unsupported|not supported)\b|[a-z]error: "
+    r"|unexpected|corrupt\w*|out of memory|unreachable|unsupported|not supported|fault)\b|[a-z]error: "
     r"|\(\S{1,300}\.c(?:c|pp)?:\d+\)$"
 )
 # A class or a function says a sentence, as in "QThread: Destroyed while ..." or "Tcl_AsyncDelete: async handler ...".
@@ -66,7 +66,7 @@ _ROUTINE = re.compile(
 )
 # pytest and unittest leave their line open while a test runs, and the library's words go on from there.
 _TEST_PROGRESS = re.compile(
-    r"collecting \.\.\. ?|\S+\.py(?:::[^\s\[]+(?:\[.{0,300}?\])? | [.sxXFE]*?(?=[A-Z][A-Za-z]|[^.sxXFE]|[sx][a-z]))"
+    r"collecting \.\.\. ?|\S+\.py(?:::[^\s\[]+(?:\[.{0,300}?\])? | (?:\.|[sxXFE](?![a-z]{2}|ATAL|RROR))*)"
     r"|\w+ \([\w.]+\) \.\.\. |\.+(?=[A-Za-z\[])"
 )
 _ASSERTS = re.compile(r"(?i)\bassert(?:ion)?\b|check failed")

@@ -10,7 +10,7 @@ from ..evidence import Evidence
 from ..model import Frame, Thread
 from .log import Block
 from .messages import kind_in_words, raised_above, whole_message
-from .pieces import Piece, Proof, Role
+from .pieces import Piece, Role
 from .reader import Fields
 from .stacks import Start
 from .traces import Layout, Trace
@@ -50,11 +50,6 @@ def _with_frames(piece: Piece, frames: Iterable[Frame]) -> Piece:
     return _with(piece, threads=(replace(piece.evidence.threads[0], frames=tuple(frames)),))
 
 
-def only_with_frames(piece: Piece, fields: Fields, block: Block) -> Piece | None:
-    """Decline a line whose words are too common to show a death without a stack."""
-    return piece if piece.evidence.frames else None
-
-
 def uncaught_exception(piece: Piece, fields: Fields, block: Block) -> Piece:
     """Read the text of a C++ exception, which may be on the next line and may hold a library's own stack."""
     what = fields.get("text")
@@ -80,14 +75,6 @@ def dmlc_traceback(piece: Piece, fields: Fields, block: Block) -> Piece | None:
 def numpy_import(piece: Piece, fields: Fields, block: Block) -> Piece:
     """NumPy repeats an error that may stand above, so this is no second one."""
     return replace(_with(piece, error_type="ImportError"), chained=True)
-
-
-def pytest_timeout(piece: Piece, fields: Fields, block: Block) -> Piece | None:
-    """With its signal method, the plugin prints only the other threads, and fails the test with an exception."""
-    names = [thread.name for thread in piece.evidence.threads]
-    if not names:
-        return None
-    return piece if "MainThread" in names or len(names) > 1 else replace(piece, proof=Proof.WEAK)
 
 
 def xdist_test(piece: Piece, fields: Fields, block: Block) -> Piece:

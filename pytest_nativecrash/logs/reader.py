@@ -19,6 +19,7 @@ from .traces import Layout, Trace
 Fields = dict[str, str]
 
 _SPOKEN = (Role.MESSAGE, Role.RAISED, Role.AFTERWORD)
+_SIGN_OF_FRAMES = re.compile(r"0x|0000|::|#\d| at \S{0,300}[/.]|\.go:|\d:? +\w{0,100}_")
 _ADDRESS = re.compile(r"(?i:address|\baddr|si_addr)[:= ]{1,3}(?:0x([0-9a-fA-F]{1,16})\b|\(nil\))")
 # For a signal that was sent, and for a wild pointer, the kernel has no address and prints another number.
 _NO_ADDRESS = re.compile(r"[Ss]ent by|tkill|kill\(|SI_(?:KERNEL|USER|TKILL)")
@@ -62,6 +63,8 @@ class Format:
     is_multiline: bool = False
     #: The opening line is itself the first frame, or the heading of the first thread.
     is_first_frame: bool = False
+    #: The line's words are too common to show a death without a stack below them.
+    needs_frames: bool = False
     #: The words of the message may tell a more exact kind.
     has_vague_kind: bool = False
     #: `Piece` explains these three.
@@ -77,6 +80,8 @@ class Format:
     def read(self, match: re.Match[str], block: Block) -> Piece | None:
         if self.unless and re.search(self.unless, match.string):
             return None
+        if self.needs_frames and self.layout and not block.has_below(_SIGN_OF_FRAMES, self.layout.patience):
+            return None
         fields = self._opening_fields(match, block)
         trace = Trace(self.layout or Layout(), fields)
         if self.layout:
@@ -86,6 +91,8 @@ class Format:
             # Its frames were still read, so that they are not taken for those of a crash.
             return Piece(Role.CONTEXT, Evidence()) if block.has_taken_lines else None
         evidence = trace.onto(evidence)
+        if self.needs_frames and not evidence.frames:
+            return None
         piece: Piece | None = Piece(
             self.role,
             evidence,
@@ -115,7 +122,11 @@ class Format:
     def _evidence(self, fields: Fields, more: list[str]) -> Evidence | None:
         """Return None if the fields name a signal or a status that is no crash, such as SIGTERM."""
         signal = signals.named(fields["signal"]) if "signal" in fields else None
-        death = signals.windows_death(_status(fields["status"])) if "status" in fields else Evidence(signal=signal)
+        death = (
+            signals.windows_death(signals.windows_status(fields["status"]))
+            if "status" in fields
+            else Evidence(signal=signal)
+        )
         if death is None or ("signal" in fields and not signal):
             return None
         text = ": ".join(filter(None, [fields.get("place"), fields.get("text")]))
@@ -136,11 +147,6 @@ class Format:
             platform=next((name for name in ("windows", "macos") if name in fields), death.platform),
             collecting="collecting" in fields,
         )
-
-
-def _status(text: str) -> int:
-    """Read a Windows status, which is printed by its name, in hex with or without 0x, or in decimal."""
-    return signals.WINDOWS_EXCEPTIONS.get(text) or int(text, 16 if "x" in text or len(text) <= 8 else 10)
 
 
 def _fault_address(fields: Fields) -> int | None:

@@ -129,9 +129,14 @@ class _Deaths:
         if piece.role in (Role.RUN_STARTED, Role.RUN_ENDED):
             self._end_run(piece.evidence.message)
             return
-        if piece.worker and not self._saved:
+        # How a live process died is known, so a vague word of a signal can only be about some other one.
+        is_vague_signal = piece.proof is not Proof.FIRM and piece.evidence.signal and not piece.evidence.frames
+        if not self._saved and (piece.worker or is_vague_signal):
             return
         evidence = piece.evidence
+        if not self._saved and piece.proof is not Proof.FIRM and evidence.kind == "unknown":
+            # A live process that complains and then dies of no signal has exited. A signal overrules this kind.
+            evidence = replace(evidence, kind="exit")
         if seen.cut_short:
             evidence = replace(evidence, notes=(*evidence.notes, _CUT_SHORT))
         record = _record_of_worker(seen, self.records) if piece.worker else _record_of(seen, self.records)
@@ -365,8 +370,8 @@ def _explains(seen: Sighting, record: _Record) -> bool:
     if not old.fatal:
         # A sanitizer may be told to abort where it would go on.
         return old.kind == "sanitizer" and signal == "SIGABRT" and seen.gap_to(record) <= _AT_ONCE
-    if old.kind in (None, "exit"):
-        return False
+    if old.kind in (None, "exit", "unknown"):
+        return old.kind == "unknown" and seen.gap_to(record) <= _NEXT
     return signal in _DELIBERATE or (signal == "SIGSEGV" and old.kind in ("stack-overflow", "sanitizer"))
 
 

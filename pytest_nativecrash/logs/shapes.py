@@ -43,7 +43,7 @@ _ENDED = re.compile(r"(?i)\b(?:died|killed|terminated|exited|crashed|aborted|fai
 _PARTICULAR = re.compile(
     r"(?i:\b(?:pid|process|worker|child|rank))[ :=(]{1,3}\d|0x[0-9a-f]{4}|\d\d:\d\d:\d\d|\d[ :,(]{1,3}S(?:IG|eg)|\*\*\*"
 )
-_HANDLERS_WORDS = re.compile(r"(?:^|[:\]|] )(?:Caught|Received|Got|Fatal|Unhandled) (?:an? |fatal |deadly |signal )?$")
+_HANDLERS_WORDS = re.compile(r"(?<![a-z] )\b(?:Caught|Received|Got|Fatal|Unhandled) (?:an? |fatal |deadly |signal )?$")
 _SOURCE_PLACE = re.compile(rf"(?<![^\s:|>(\['\"]){SOURCE_PLACE}")
 _LATER_FRAME = re.compile(r"(?:^|[ (\[#])[1-9]\d{0,2}[\])]? +$")
 _LEADING_WORDS = re.compile(r"(?<!\S)(?:[A-Za-z][\w-]{1,30} ){1,8}$")
@@ -78,7 +78,7 @@ def _judge_signal(piece: Piece, fields: Fields, block: Block) -> Piece | None:
         return replace(piece, proof=Proof.WEAK)
     arrived, ended = _ARRIVED.search(line), _ENDED.search(line)
     if not (arrived or ended):
-        return None
+        return replace(piece, proof=Proof.UNCONFIRMED) if "0x" in line else None
     is_spelled_twice = len(re.findall(signals.MENTION, line)) > 1
     is_event = (
         is_spelled_twice or _PARTICULAR.search(line) or _HANDLERS_WORDS.search(block.margin[-40:]) or _ends_log(block)
@@ -94,8 +94,9 @@ def _judge_status(piece: Piece, fields: Fields, block: Block) -> Piece:
 
 def _judge_check(piece: Piece, fields: Fields, block: Block) -> Piece:
     is_particular = _place_near(fields["line"], block) or (block.opens_line() and fields["text"][0].isupper())
-    is_event = _has_stack(piece) or (is_particular and _ends_log(block))
-    evidence = replace(piece.evidence, message=_sentence(fields["line"], block))
+    is_event = _has_stack(piece) or "form" in fields or (is_particular and _ends_log(block))
+    more = (piece.evidence.message or "").removeprefix(fields["text"])
+    evidence = replace(piece.evidence, message=_sentence(fields["line"], block) + more)
     return replace(piece, evidence=evidence, proof=Proof.WEAK if is_event else Proof.UNCONFIRMED)
 
 
@@ -104,7 +105,7 @@ def _judge_fatal(piece: Piece, fields: Fields, block: Block) -> Piece | None:
     if not _has_stack(piece):
         return None
     word = fields["text"][:12].lower()
-    kind = "panic" if "panic" in word else "uncaught-exception" if word.startswith("un") else "abort"
+    kind = "panic" if "panic" in word else "uncaught-exception" if word.startswith("un") else "unknown"
     evidence = replace(piece.evidence, kind=piece.evidence.kind or kind, message=_sentence(fields["line"], block))
     return replace(piece, evidence=evidence, proof=Proof.WEAK)
 
@@ -114,6 +115,8 @@ def _judge_stack(piece: Piece, fields: Fields, block: Block) -> Piece | None:
     frames = piece.evidence.frames
     if not frames:
         return piece if block.has_taken_lines else None
+    if not _has_stack(piece):
+        piece = replace(piece, proof=Proof.UNCONFIRMED)
     if "rust" in fields:
         return quirks.rust(piece, fields, block)
     if any("c10::Error::" in (frame.function or "") for frame in frames[:6]):
@@ -121,7 +124,7 @@ def _judge_stack(piece: Piece, fields: Fields, block: Block) -> Piece | None:
     return (not (piece.from_handler or piece.evidence.signal) and raised_above(piece, block)) or piece
 
 
-def _judge_unnumbered(piece: Piece, fields: Fields, block: Block) -> Piece | None:
+def _judge_symbol_lines(piece: Piece, fields: Fields, block: Block) -> Piece | None:
     """The rest of a trace that has lost its inner end would blame a caller, and one line alone may be anything."""
     if _LATER_FRAME.search(block.margin[-12:]) or next(block.preceding(), "").endswith("]"):
         return Piece(Role.CONTEXT, Evidence())
@@ -130,7 +133,7 @@ def _judge_unnumbered(piece: Piece, fields: Fields, block: Block) -> Piece | Non
 
 def _judge_dump(piece: Piece, fields: Fields, block: Block) -> Piece | None:
     """One frame alone may be a quotation, and Python's threads without a current one are a dump that was asked for."""
-    if piece.evidence.frames and not block.has_taken_lines:
+    if piece.evidence.has_native_frames and not (_has_stack(piece) or piece.evidence.signal):
         return replace(piece, proof=Proof.UNCONFIRMED)
     if piece.evidence.frames or (piece.evidence.threads and not piece.evidence.has_python):
         return piece
@@ -157,6 +160,13 @@ def _dump(cues: str, first_line: str, layout: Layout, needs: str = "") -> Format
 
 
 _BELOW_WORDS = Layout(Start.CALL, patience=8)
+# Some libraries print a failed check as a form, with one field on each line.
+_BELOW_CHECK = replace(
+    _BELOW_WORDS,
+    details=(r"(?P<more>(?:(?P<form>File)|Line|Expr(?:ession)?|Function|Condition|Explanation|Message) *: \S.*)",),
+)
+# This is a frame as glibc's backtrace_symbols() prints it.
+_SYMBOL_LINE = r"[^\s(>|:\]]{1,500}\([^\s()]{0,2000}\) ?\[0x\w{4,16}\].*"
 _NOT_AN_EVENT = f"{_CODE}|{_ROUTINE}"
 
 # fmt: off
@@ -174,26 +184,30 @@ SHAPES = (
           DEBUGGER, "#0"),
     _stack("bt", r"\[bt\] \(\d.*"),
     _stack("@", r"(?<!PC: )@ {2,}0x[0-9a-f]{6,16} +\S.*", "@  "),
-    replace(_stack("so", r"(?<![^\s>|:\]])(?:\[ 0\] )?[^\s(>|:\]]{1,500}\([^\s()]{0,2000}\) ?\[0x\w{4,16}\].*", "[0x"),
-            amend=_judge_unnumbered),
+    replace(_stack("so", rf"(?<![^\s>|:\]])0:? +{_SYMBOL_LINE}", "[0x"), amend=_judge_symbol_lines),
+    replace(_stack("so", rf"(?<![^\s>|:\]])(?:\[ 0\] )?{_SYMBOL_LINE}", "[0x"), amend=_judge_symbol_lines),
     Format("signal", signals.MENTION_CUES, rf"(?P<signal>{signals.MENTION}.{{0,200}})", role=Role.BANNER,
-           layout=Layout(patience=12), unless=rf"{_NOT_AN_EVENT}|{_PROSE}|SIGKILL|(?i:signal)\W{{1,3}}9\b",
+           layout=Layout(patience=12),
+           unless=rf"{_NOT_AN_EVENT}|{_PROSE}|SIGKILL|(?i:signal)\W{{1,3}}9\b",
            may_abort=True, may_survive=True, amend=_judge_signal),
     # Python's multiprocessing, and the launchers that are built on it, give a signal as a negative exit code.
     Format("signal", "exited died exitcode exit",
            r"(?:died|exit)[a-z ]{0,25}(?:code|status) {0,3}[:=]? ?\(?-(?P<signal>11|[4678])\b(?!\.\d)",
            role=Role.EXIT, needs="-", unless=f"{_NOT_AN_EVENT}|{_PROSE}", amend=_judge_status),
+    Format("status", "EXCEPTION STATUS", r"\b(?:Exception ?[Cc]ode|Error) *: +(?P<status>(?:EXCEPTION|STATUS)_[A-Z_]+)",
+           role=Role.BANNER, unless=_NOT_AN_EVENT, amend=_judge_status,
+           layout=Layout(frames="(?!)", details=(r"(?:Exception )?Module *: +(?P<library>\S+)$",))),
     Format("check", "Assertion assertion ASSERTION Assert assert ASSERT Check CHECK DCHECK Invariant Precondition",
-           r"\b(?:\w{0,30}(?i:assert(?:ion)?)|D?CHECK\w{0,5}|Check|Invariant|Precondition)\b"
-           r".{0,300}?(?i:fail(?:ed|ure)\b|violat).*|\b(?i:failed assertion)\b.*", "check-failed", layout=_BELOW_WORDS,
+           r"\b(?:\w{0,30}(?:(?i:assert(?:ion)?)|CHECK\w{0,5})|Check(?= failed:)|Invariant|Precondition)\b"
+           r".{0,300}?(?i:fail(?:ed|ure)\b|violat).*|\b(?i:failed assertion)\b.*", "check-failed", layout=_BELOW_CHECK,
            unless=f"{_NOT_AN_EVENT}|{_MILD}", may_survive=True, amend=_judge_check),
     Format("fatal", "fatal Fatal FATAL panic Panic PANIC panicked Uncaught uncaught Unhandled UNREACHABLE",
            r"\b(?i:fatal|panic(?:ked)?|un(?:caught|handled) exception|unreachable)\b.*", layout=_BELOW_WORDS,
-           unless=_NOT_AN_EVENT, has_vague_kind=True, may_survive=True, amend=_judge_fatal),
+           unless=_NOT_AN_EVENT, has_vague_kind=True, needs_frames=True, may_survive=True, amend=_judge_fatal),
     # A sentence below the heading shows that the frames after it are somebody else's.
     Format("stack", "backtrace Backtrace BACKTRACE trace Trace TRACE stacktrace Stacktrace StackTrace dump "
-           "CapturedTraceback", rf"(?P<rust>stack backtrace:$)|{STACK_HEADING}(?:.{{0,60}}|.{{0,300}}:)$",
-           role=Role.STACK, layout=Layout(patience=3, ends=r"(?!(?i:stack|back|call))(?:[A-Za-z]+:? ){3}"),
-           unless=_CODE, is_first_frame=True, may_survive=True, amend=_judge_stack),
+           "CapturedTraceback", rf"(?P<rust>stack backtrace:$)|\b{STACK_HEADING}\b(?:.{{0,60}}|.{{0,300}}:)$",
+           role=Role.STACK, unless=_CODE, is_first_frame=True, needs_frames=True, may_survive=True, amend=_judge_stack,
+           layout=Layout(patience=3, ends=r"(?!(?i:stack|back|call))(?:[A-Za-z]+:? ){3}")),
 )
 # fmt: on

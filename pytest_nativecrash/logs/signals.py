@@ -134,6 +134,14 @@ _CONTROL_C = 0xC000013A
 _SYSTEM_ERRORS = range(0xC0000000, 0xC0001000)
 
 
+def windows_status(text: str) -> int:
+    """Read a status that is printed by one of its names, in hex with or without 0x, or in decimal."""
+    if text.startswith(("EXCEPTION_", "STATUS_")):
+        name = "STATUS_" + text.partition("_")[2].replace("INT_", "INTEGER_", 1).replace("FLT_", "FLOAT_", 1)
+        return next((status for status, (known, _, _) in _STATUSES.items() if known == name), 0)
+    return WINDOWS_EXCEPTIONS.get(text) or int(text, 16 if "x" in text or len(text) <= 8 else 10)
+
+
 def named(text: str) -> str | None:
     """Return the fatal signal that a name, a number or a description stands for, or that a longer text mentions."""
     if text.isdecimal():

@@ -32,7 +32,7 @@ _HANDLER = re.compile(
 # These functions take a stack or report an error, and the fault is in their caller.
 _REPORTER = re.compile(
     r"(?i:(?:stack|back)_?trace|(?:dump|print)_?stack|TraceBackString)|WriteFailureInfo|VMError::"
-    r"|::(?:EnforceNotMet|\w*Exception)$|^ray::(?:operator<<|SpdLogMessage|RayLog)"
+    r"|::(?:EnforceNotMet|\w*Exception)$|Log(?:Message)?::(?:~\w+|Flush)$|::~CheckError$|^ray::operator<<"
     r"|^(?:ucs_(?:debug|error|log)_|report_\w*(?:error|memory|fatal)|runtime\.|panic$)"
     r"|\w(?:::|_)(?:[Aa]bort|(?:On)?[Ff]atal\w*|OOMErrorHandler|ReportOOMFailure|ReportApiFailure|Assert)$"
 )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import functools
 import itertools
 import re
 from collections import deque
@@ -46,10 +45,6 @@ class Layout:
     ends: str = "(?!)"
     #: Where no heading marks the crashed thread, it is the one with this index, or the one called MainThread.
     crashed: int | None = None
-
-    @functools.cached_property
-    def patterns(self) -> tuple[re.Pattern[str], re.Pattern[str], list[re.Pattern[str]]]:
-        return re.compile(self.frames), re.compile(self.ends), [re.compile(detail) for detail in self.details]
 
 
 # A group `python` marks the threads of a Python dump, and `outward` one that lists the innermost frame last.
@@ -135,8 +130,8 @@ class Trace:
             self._current = self._selected = self._crashed = 1
         self._is_crashed_known = self._crashed is not None or layout.holds is not Holds.THREADS
         self._stack = Stack()
-        self._titled: list[Stack] = []
         self._stack.counter = frame_line(fields.get("counter", ""))
+        self._titled: list[Stack] = []
         self._label: int | None = None
         self._in_python_dump = self._in_py_bt = self._in_paragraph = self._in_aside = False
         #: A closed stack takes no more frames, though details may still follow it.
@@ -148,9 +143,8 @@ class Trace:
 
     def read(self, block: Block, first: str | None = None) -> None:
         """Read the lines that follow. `first` is the opening line, if that is a frame or a heading itself."""
-        _, ends, _ = self._layout.patterns
         for line in itertools.chain([first] if first else [], block.following(self._layout.patience)):
-            if ends.match(line):
+            if re.match(self._layout.ends, line):
                 break
             if progress := _PROGRESS.match(line):
                 line = line[progress.end() :]
@@ -176,7 +170,7 @@ class Trace:
         if not line:
             self._in_paragraph = False
             return False
-        if (self._in_python_dump or self._in_py_bt) and (frame := python_frame(line)):
+        if (self._in_python_dump or self._in_py_bt) and line.startswith('File "') and (frame := python_frame(line)):
             return self._add_python(frame)
         if heading := next(filter(None, (pattern.match(line) for pattern in _THREAD_HEADINGS)), None):
             return self._read_heading(heading.groupdict())
@@ -195,7 +189,7 @@ class Trace:
                 return True
         if self._layout.holds is Holds.THREADS:
             line = self._follow_debugger(line)
-        if not self._in_aside and self._layout.patterns[0].match(line) and self._read_frame(line, block):
+        if not self._in_aside and re.match(self._layout.frames, line) and self._read_frame(line, block):
             return True
         if self._layout.holds is Holds.ONE_STACK and not self._stack.lines and HEADING_LINE.match(line):
             self._stack.is_outermost_first |= "most recent call last" in line
@@ -204,11 +198,8 @@ class Trace:
 
     def _pass_over(self, line: str, block: Block, is_opening: bool) -> None:
         is_one_stack = self._layout.holds is Holds.ONE_STACK
-        if (
-            line
-            and not is_opening
-            and (block.is_announcement(line) or (is_one_stack and line.startswith("Traceback (most recent")))
-        ):
+        is_other_traceback = (is_one_stack or self._in_python_dump) and line.startswith("Traceback (most recent")
+        if line and not is_opening and (is_other_traceback or block.is_announcement(line)):
             self._has_ended = True
         elif is_one_stack and self._stack.lines:
             self._interruptions += 1
@@ -217,7 +208,7 @@ class Trace:
             self._is_closed |= is_break or self._interruptions > _INTERRUPTIONS
 
     def _read_details(self, line: str) -> bool:
-        match = next(filter(None, (pattern.match(line) for pattern in self._layout.patterns[2])), None)
+        match = next(filter(None, (re.match(pattern, line) for pattern in self._layout.details)), None)
         found = {name: text for name, text in match.groupdict().items() if text is not None} if match else {}
         if self._is_closed and "stack" in found:
             self._has_ended = True
@@ -317,7 +308,7 @@ class Trace:
             return False
         if self._stack.is_followed_by(line):
             self._stack = Stack()
-        elif self._layout.holds is Holds.THREADS and line.number not in (None, 0) and self._is_reprinted(line):
+        elif self._layout.holds is Holds.THREADS and line.number and self._is_reprinted(line.number):
             return True
         self._label = line.label
         is_added = self._add(line)
@@ -331,9 +322,10 @@ class Trace:
         is_name = is_due and _BARE_NAME.match(text) and not block.is_announcement(text)
         return FrameLine(native(text.removesuffix("()")), is_name_only=True) if is_name else None
 
-    def _is_reprinted(self, line: FrameLine) -> bool:
-        """A debugger's `up` and `frame 5` print a frame out of turn."""
-        return self._above.startswith(("(gdb)", "(lldb)")) and bool(self._threads.get(self._current))
+    def _is_reprinted(self, number: int) -> bool:
+        """Tell whether a debugger's `up` or `frame 5` has printed this frame out of turn."""
+        is_asked_for = self._above.startswith(("(gdb)", "(lldb)")) and self._current in self._threads
+        return is_asked_for or number < len(self._stack.lines) - 1
 
     def _add(self, line: FrameLine) -> bool:
         self._interruptions = 0

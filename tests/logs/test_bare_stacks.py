@@ -43,13 +43,14 @@ def test_live_process_may_print_one_and_go_on(text):
     assert list(read_traces([text])) == []
 
 
-def test_frames_tell_the_signal():
-    found = crash("""
-        #0  0x00007ffff7aa0001 in __GI_raise (sig=sig@entry=8) at raise.c:26
+@pytest.mark.parametrize(("number", "signal"), [(8, "SIGFPE"), (7, "SIGBUS")])
+def test_frames_tell_the_signal(number, signal):
+    found = crash(f"""
+        #0  0x00007ffff7aa0001 in __GI_raise (sig=sig@entry={number}) at raise.c:26
         #1  <signal handler called>
         #2  0x00007ffff7aa0002 in divide (n=0) at a.c:9
     """)
-    assert found.signal == "SIGFPE"
+    assert found.signal == signal
 
 
 def test_the_one_thread_that_does_not_wait_is_taken():

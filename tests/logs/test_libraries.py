@@ -122,3 +122,71 @@ def test_extensions_leak_comes_before_the_interpreters():
     pythons += "#0 0x7f01 in malloc\n#1 0x7f02 in PyMem_Malloc\n\n"
     text = sample("lsan_leak").replace("Direct leak", pythons * 20 + "Direct leak", 1)
     assert crash(text).culprit.function == "open_cache"
+
+
+def test_java_8_prints_its_registers_before_its_frames():
+    found = crash(
+        "#  SIGSEGV (0xb) at pc=0x00007f0000001148, pid=900, tid=0x00007f0000002700\n"
+        "# Problematic frame:\n# C  [libgrid.so+0x1148]  load+0x1f\n#\n"
+        "siginfo: si_signo: 11 (SIGSEGV), si_code: 1 (SEGV_MAPERR), si_addr: 0x0000000000000010\n\nRegisters:\n"
+        + "0x00007f0000003000:   0000000000000010 00007f0000001176\n"
+        * 100
+        + "Native frames: (J=compiled Java code, j=interpreted, Vv=VM code, C=native code)\n"
+        "C  [libgrid.so+0x1148]  load+0x1f\nC  [libgrid.so+0x1176]  Java_Grid_read+0x13\n\n"
+        "Java frames: (J=compiled Java code, j=interpreted, Vv=VM code)\n" + "j  Grid.read()I+0\n" * 5
+    )
+    assert (names(found), found.fault_address) == (["load", "Java_Grid_read"], "0x10")
+
+
+@pytest.mark.parametrize(
+    ("start", "kind"),
+    [
+        ("panic: runtime error: bad pointer", "panic"),
+        ("fatal error: unexpected signal during runtime execution", "segfault"),
+    ],
+)
+def test_go_blames_the_first_frame_outside_its_runtime(start, kind):
+    found = crash(
+        f"{start}\n[signal SIGSEGV: segmentation violation code=0x1 addr=0x18 pc=0x7f01]\n\n"
+        "runtime stack:\nruntime.throw(0x1)\n\t/go/src/runtime/panic.go:616 +0x81\n\n"
+        "goroutine 1 [running]:\npanic({0x1, 0x2})\n\t/go/src/runtime/panic.go:884 +0x1\n"
+        "grid.(*Table).Load(0x0)\n\t/src/grid.go:41 +0x31\n\n"
+        "goroutine 2 [select]:\ngrid.Poll()\n\t/src/poll.go:9 +0x1\n"
+    )
+    assert (found.kind, found.frames) == (kind, (Frame("native", "grid.(*Table).Load", "/src/grid.go", 41),))
+
+
+def test_objective_c_exception_is_one_crash_outside_apples_frameworks():
+    found = crash("""
+        *** Terminating app due to uncaught exception 'NSRangeException', reason: 'index 7 beyond bounds'
+        *** First throw call stack:
+        (
+        0   CoreFoundation   0x0000000181000010 __exceptionPreprocess + 176
+        1   _grid.so         0x0000000107000010 grid_open + 52
+        )
+        libc++abi: terminating due to uncaught exception of type NSException
+    """)
+    assert (found.message, found.culprit.function) == ("index 7 beyond bounds", "grid_open")
+
+
+def test_v8_check():
+    found = crash("#\n# Fatal error in a.cc, line 3\n# Check failed: n.\n#\n==== C stack trace ====\n 1: v8::Load()\n")
+    assert (found.message, names(found)) == ("a.cc, line 3: Check failed: n.", ["v8::Load()"])
+
+
+def test_exception_that_is_logged_before_it_is_thrown_is_one_crash():
+    frames = sample("written/torch_frames")
+    found = crash(f"watchdog: no reply\n{frames}\nterminate called after throwing an instance of 'c10::DistError'\n"
+                  f"  what():  no reply\n{frames}")  # fmt: skip
+    assert (found.kind, found.message) == ("uncaught-exception", "no reply")
+
+
+def test_inline_function_of_pythons_headers_is_no_culprit():
+    report = "==81==ERROR: AddressSanitizer: heap-use-after-free on address 0x6020\n"
+    found = crash(f"{report}#0 0x10b001 in Py_DECREF(_object*) object.h:537\n#1 0x10b002 in close() grid.cpp:31")
+    assert found.culprit.file == "grid.cpp"
+
+
+def test_c_stack_without_its_banner():
+    text = sample("written/macos_c_stack")
+    assert names(crash(text[text.index("Current thread's") :]))[0] == "grid::load(int*, int)"

@@ -108,6 +108,7 @@ def test_visual_studio():
         (r"/home/jos\xe9/\u6d4b\U0001f600.py", "/home/josé/测😀.py"),
         (r"C:\Users\M\xfcller\\xe9t\xe9.py", r"C:\Users\Müller\été.py"),
         (r"C:\xfer\x64\x86\utils\Users\a.py", r"C:\xfer\x64\x86\utils\Users\a.py"),
+        (r"C:\src\xfer\xcb\Jos\xe9\a.py", r"C:\src\xfer\xcb\José\a.py"),
         (r"/no/utf8/\udcff.py", r"/no/utf8/\udcff.py"),
     ],
 )
