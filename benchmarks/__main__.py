@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-from . import latency, programs, ratios, scale
+from . import checks, latency, programs, ratios, scale
 from .ratios import compare
 from .suites import (
     ATTACH,
@@ -44,6 +44,8 @@ RATIOS: dict[str, Benchmark] = {
     "restarts": lambda at: compare(
         "20 crashes in 5,000 tests, 2 s conftest", Suite(at, 5000, 20, "import time\ntime.sleep(2)"), XDIST, [GUARD], 3
     ),
+    "checks": checks.cheap_checks,
+    "valgrind": checks.valgrind_checks,
     "latency": lambda at: latency.fault_to_record(at, 5),
     "run": lambda at: programs.empty_script(at, 21),
 }

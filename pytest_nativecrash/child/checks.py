@@ -94,7 +94,8 @@ class _Collections:
         self._collector.collect()
 
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
-        if fixturedef.scope != "function":
+        # pytest has a fixture of its own for each unittest class, and a full collection for each would be slow.
+        if fixturedef.scope != "function" and not str(fixturedef.func.__module__).startswith("_pytest."):
             self._collector.expect_old_garbage()
 
     @outermost
@@ -123,9 +124,9 @@ class _Findings:
     def _follow(self) -> None:
         from ..outcome.findings import ValgrindLog
 
-        spec = self._recorder.spec
+        spec, parent, self._log = self._recorder.spec, self._log, None
         if os.path.exists(starts.log_path(folder := spec.run_folder or spec.shared.folder, os.getpid())):
-            self._log = ValgrindLog(folder, self._recorder.shared, self._log)
+            self._log = ValgrindLog(folder, self._recorder.shared, parent)
             starts.keep_stack_of_faults()
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)

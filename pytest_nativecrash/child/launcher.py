@@ -45,7 +45,7 @@ class PytestLauncher(Launcher):
         settings = config.stash[SETTINGS]
         self._config, self._run_folder = config, run_folder
         chosen = WatchOptions(
-            settings.gdb_mode,
+            "off" if tool_for(settings.checks) else settings.gdb_mode,  # gdb would see only valgrind itself.
             settings.gdb_program,
             settings.cores,
             settings.core_limit,

@@ -156,7 +156,8 @@ class Recorder:
             debuggers.on_stop(self._lift_limit)
             seconds = 0 if debuggers.is_attached() else seconds * self.slowdown
         self.progress.set_limit(seconds)
-        self.handlers.set_limit(seconds)
+        # Under valgrind the process writes its own Python stacks, and must be done before the watcher stops it.
+        self.handlers.set_limit(seconds * 0.95 if self._is_under_valgrind else seconds)
 
     def borrow_limit(self, due: float, seconds: float, owner: str) -> None:
         """Have another plugin's limit enforced beside our own. `due` is by time.monotonic(), or 0 for never."""

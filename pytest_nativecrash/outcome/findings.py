@@ -15,7 +15,7 @@ from ..analysis.valgrind import Error, freed_too_early_by, most_telling, read_co
 from ..backend import backend
 from ..evidence import NO_FRAMES, Evidence
 from ..model import Crash
-from ..process.checks import log_path
+from ..process.checks import OWN_MESSAGES, log_path
 from ..process.debug_log import ignoring
 from ..process.forking import fork
 from ..process.invocation import Invocation
@@ -27,6 +27,7 @@ from .records import record_of, with_source
 
 _FILE = re.compile(r"valgrind-(\d+)\.xml")
 _PARENT = re.compile(r"<ppid>(\d+)</ppid>")
+_COMPLAINT = re.compile(r"unhandled instruction.*|Unrecognised instruction.*|valgrind: .*(?:impossible|Assertion).*")
 _END_OF_ERROR = b"</error>"
 _COUNTING_SECONDS = 120
 _REPEATED = "valgrind keeps only the first stacks of an error, so these are from {}, where it happened before."
@@ -139,7 +140,10 @@ def post_last_findings(shared: SharedState, pid: int) -> list[Finding]:
         shared.observed.post(observations[0]._replace(evidence=_without_native_frames(observations[0].evidence)))
     elif death and death.signal not in ("SIGINT", "SIGKILL"):
         backend.end_tree(pid, shared.folder)
-        shared.observed.post(observe(shared, death))
+        notes = _complaints(shared) if death.signal == "SIGILL" else ()
+        shared.observed.post(observe(shared, replace(death, notes=notes)))
+    elif "<errorcounts>" not in xml and not shared.progress.means_to_exit and (notes := _complaints(shared)):
+        shared.observed.post(observe(shared, Evidence(notes=notes)))
     elif findings and shared.progress.means_to_exit:
         shared.observed.post(observe(shared, findings.pop(0).error.evidence))
     return findings
@@ -161,6 +165,13 @@ def post_findings_of_program(shared: SharedState, pid: int, invocation: Invocati
     for finding in findings:
         post_event(shared, Died(Death(finding.record(None, None, invocation))))
     return bool(findings)
+
+
+def _complaints(shared: SharedState) -> tuple[str, ...]:
+    """Quote valgrind where it has itself ended the process. Its log is in the folder of the whole run."""
+    paths = (os.path.join(folder, OWN_MESSAGES) for folder in (shared.folder, os.path.dirname(shared.folder)))
+    found = _COMPLAINT.findall(b"".join(tail_of(path, 1 << 16) for path in paths).decode(errors="replace"))
+    return (f"valgrind could not go on, which need not be the program's fault: {found[-1][:200]}",) if found else ()
 
 
 def _without_native_frames(evidence: Evidence) -> Evidence:
@@ -185,6 +196,6 @@ def _complete_size(data: bytes) -> int:
 
 
 def _remove(folder: str, pid: int) -> None:
-    for suffix in ("xml", "log", "read"):
+    for suffix in ("xml", "read"):
         with ignoring(OSError):
             os.remove(log_path(folder, pid, suffix))

@@ -23,6 +23,8 @@ _IS_FREE_THREADED = "t" in getattr(sys, "abiflags", "")
 #: This passes the options of a valgrind that the user has started on to the processes that start ours.
 _USERS_OPTIONS = "PYTEST_NATIVECRASH_VALGRIND"
 _PROBE_SECONDS = 120
+#: valgrind writes its complaints into this file, such as of an instruction that it does not know.
+OWN_MESSAGES = "valgrind.log"
 
 
 class Start(NamedTuple):
@@ -46,7 +48,7 @@ def slowdown(checks: Collection[str]) -> int:
 
 
 def log_path(folder: str, pid: object, suffix: str = "xml") -> str:
-    """Name a process's errors ("xml"), valgrind's own messages ("log"), or the mark of how much was read ("read")."""
+    """Name a process's errors ("xml"), or the mark of how much was read ("read")."""
     return os.path.join(folder, f"valgrind-{pid}.{suffix}")
 
 
@@ -64,8 +66,9 @@ def start_for(checks: Collection[str], folder: str, suppressions: Sequence[str],
         # Optimised code uses uninitialised bits harmlessly, and the interpreter never frees much of its memory.
         defaults += [] if any(word.startswith("--track-origins") for word in users) else ["--undef-value-errors=no"]
         defaults += [] if {"--leak-check=full", "--leak-check=yes"} & {*users} else ["--show-leak-kinds=none"]
-    # `%p` gives each fork files of its own.
-    xml, log = (log_path(folder.replace("%", "%%"), "%p", suffix) for suffix in ("xml", "log"))
+    # `%p` gives each fork a file of its own, but valgrind 3.19 does that only if the other log has no `%p`.
+    escaped = folder.replace("%", "%%")
+    xml, log = log_path(escaped, "%p"), os.path.join(escaped, OWN_MESSAGES)
     ours = [*(f"--suppressions={path}" for path in suppressions), "--xml=yes", f"--xml-file={xml}"]
     if running_under() and _USERS_OPTIONS in env and "--trace-children=yes" in users:
         # The valgrind that we are under will run the new interpreter, and cannot run another valgrind.

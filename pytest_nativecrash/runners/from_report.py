@@ -50,6 +50,8 @@ class FromReport:
         distinct = {(crash.nodeid, crash.signature): crash for crash in earlier_crashes(config) if not crash.known}
         self._crashes = list(distinct.values())
         self._collected: dict[str, pytest.Item] = {}
+        #: These files failed or were skipped as they were imported.
+        self._uncollected: set[str] = set()
         config.stash[DIAGNOSE] = lambda crash, death: diagnose_in_session(config, crash, death)
         override(config, "alone")
 
@@ -59,10 +61,12 @@ class FromReport:
         config = self._config
         if not config.option.file_or_dir:
             files = self._existing(file_of(crash.nodeid or "") for crash in self._crashes if Death(crash).in_test)
-            if not files:
-                return (yield)
-            config.args = [str(config.rootpath / file) for file in dict.fromkeys(files)]
+            config.args = [str(config.rootpath / file) for file in dict.fromkeys(files)] or config.args
         return (yield)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self._uncollected.add(report.nodeid)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._collected[item.nodeid] = item
@@ -98,6 +102,8 @@ class FromReport:
             problem = "This crash was read from a log, so its test cannot be run again in the same way."
         elif crash.command and not crash.nodeid and crash.process != "subprocess":
             problem = "This crash is that of a program. Give it to: pytest-nativecrash run --check=LIST"
+        elif in_test and item is None and file_of(crash.nodeid or "") in self._uncollected:
+            problem = f"The file of {crash.nodeid} could not be collected here, so the test cannot be diagnosed."
         elif (in_test and item is None) or (crash.nodeid and not self._existing([file_of(crash.nodeid)])):
             problem = f"The test {crash.nodeid} no longer exists under {config.rootpath}, so it cannot be diagnosed."
         else:

@@ -10,6 +10,9 @@ from pytest_nativecrash.diagnose.repeatability import smallest
 from ..support import GUARD, ISOLATE, XDIST, blamed, by_id, native_line, need
 
 DIAGNOSE = "--native-crash-diagnose"
+#: A crash that never comes back would use the whole budget, and one that is not deterministic would go to valgrind.
+BRIEFLY = "--native-crash-diagnose-budget=12"
+NO_VALGRIND = {"PATH": ""}
 INNOCENT = "import pytest\nfrom faults import lib\n@pytest.mark.parametrize('n', range(7))\ndef test_{}(n): pass\n"
 
 
@@ -33,21 +36,6 @@ def test_one_diagnosis_for_each_signature(project, flags):
     assert "diagnosing" in run.output
 
 
-def test_crash_that_comes_and_goes(project):
-    crash = (
-        project.write("""
-        import os
-        from faults import lib
-        def test_it():
-            print(file=open("runs", "a"), flush=True)
-            os.path.getsize("runs") % 2 and lib.aborts()
-    """)
-        .run(DIAGNOSE)
-        .crash()
-    )
-    assert (crash.verdict, experiments(crash)["alone"].runs, experiments(crash)["alone"].crashes) == ("flaky", 5, 2)
-
-
 def test_death_of_another_cause_is_no_reproduction(project):
     crash = (
         project.write("""
@@ -57,7 +45,7 @@ def test_death_of_another_cause_is_no_reproduction(project):
             if os.path.exists("once"): lib.zero_rows()
             open("once", "w"); lib.aborts()
     """)
-        .run(DIAGNOSE)
+        .run(DIAGNOSE, BRIEFLY, env=NO_VALGRIND)
         .crash()
     )
     assert (crash.verdict, experiments(crash)["alone"].crashes) == ("not-reproduced", 0)
@@ -71,7 +59,7 @@ def test_earlier_test_is_found_and_its_command_reproduces_the_crash(project):
         + INNOCENT.format("between")
         + "def test_it(): lib.read_current()"
     )
-    crash = project.run(DIAGNOSE).crash()
+    crash = project.run(DIAGNOSE, env=NO_VALGRIND).crash()
     bisect = experiments(crash)["bisect"]
     assert (crash.verdict, bisect.tests) == ("order-dependent", ("test_it.py::test_spoils",))
     assert "SIGSEGV in paint::blue_of" in project.shell(bisect.command)
@@ -80,7 +68,11 @@ def test_earlier_test_is_found_and_its_command_reproduces_the_crash(project):
 def test_import_is_found(project):
     for name, statement in (("a", "pass"), ("x", "lib.forget_current()"), ("y", "pass")):
         project.write(f"from faults import lib\n{statement}\ndef test_{name}(): pass", f"test_{name}.py")
-    crash = project.write("from faults import lib\ndef test_it(): lib.read_current()").run(DIAGNOSE).crash()
+    crash = (
+        project.write("from faults import lib\ndef test_it(): lib.read_current()")
+        .run(DIAGNOSE, env=NO_VALGRIND)
+        .crash()
+    )
     bisect = experiments(crash)["bisect"]
     assert (bisect.tests, bisect.finding) == (("test_x.py",), "it crashes after importing test_x.py")
     assert "SIGSEGV in paint::blue_of" in project.shell(bisect.command)
@@ -94,8 +86,7 @@ def test_crash_at_shutdown_is_traced_to_the_test_that_left_it(project, flags):
     assert "it is left behind by test_it.py::test_leaves" in run.failure("shutdown").text
 
 
-def test_death_without_a_stack_is_rerun_under_gdb(project):
-    need("gdb")
+def test_death_without_a_stack_is_rerun_traced(project):
     crash = project.write("from faults import lib\ndef test_it(): lib.exits_at_once()").run(DIAGNOSE).crash()
     assert (crash.culprit, blamed(experiments(crash)["gdb"])) == (None, "paint::leave_at_once")
 
@@ -105,7 +96,7 @@ def test_valgrind_names_the_stray_write_and_the_free(project):
     run = project.write("from faults import lib\ndef test_it(): lib.damages_heap()").run(DIAGNOSE, timeout=400)
     found = experiments(run.crash())["valgrind"]
     assert (blamed(found), found.culprit.line) == ("paint::write_to_released_tile", native_line("the stray write"))
-    assert "free'd: paint::release" in found.finding
+    assert "freed by: paint::release" in found.finding
 
 
 def test_openmp_team_is_reduced_to_one_thread(build, new_project):
@@ -143,7 +134,7 @@ def test_experiments_leave_the_users_files_alone(project):
             open("once", "w"); lib.aborts()
     """)
     reports = ["--log-file=run.log", "-p", "pytest_cov", "--cov=product", "--cov-report=term-missing"]
-    run = project.run(DIAGNOSE, "-omarkers=mine", *reports)
+    run = project.run(DIAGNOSE, BRIEFLY, "-omarkers=mine", *reports, env=NO_VALGRIND)
     assert (run.outcomes, run.crash().verdict) == ({"test_it": "failure"}, "not-reproduced")
     assert "test_it" in project.read(".pytest_cache/v/cache/lastfailed")
     assert project.read("run.log") == ""

@@ -1,0 +1,93 @@
+"""Diagnosis of a crash that does not come each time, from this run or from an earlier run's report."""
+
+import json
+import re
+
+import pytest
+
+from ..hidden import hidden_project  # noqa: F401
+from ..support import FREE_THREADED, GUARD, by_id
+
+DIAGNOSE, FROM = "--native-crash-diagnose", "--native-crash-diagnose-from=night.json"
+
+
+def without_valgrind(project):
+    """Keep a diagnosis quick. tests/diagnose/test_diagnosis.py has the experiment under valgrind."""
+    return {"PATH": str(project.folder)}
+
+
+def test_a_crash_that_comes_and_goes_has_a_rate_and_gets_each_check(project):
+    run = project.write("""
+        import os
+        from faults import lib
+        def test_it():
+            print(file=open("runs", "a"), flush=True)
+            os.path.getsize("runs") % 2 and lib.aborts()
+    """).run(DIAGNOSE, env=without_valgrind(project))
+    crash = run.crash()
+    alone, *checks = crash.experiments
+    assert (crash.verdict, alone.crashes, alone.runs) == ("flaky", 5, 10)
+    assert [check.id for check in checks] == ["debug-allocator", "gc-stress", "valgrind", "helgrind"]
+    assert "left undone: this needs valgrind" in checks[-1].finding
+
+
+@pytest.mark.skipif(FREE_THREADED, reason="Its collector waits for the heap to grow.")
+def test_last_nights_crash_is_provoked_after_its_earlier_tests_with_its_seed(hidden_project):  # noqa: F811
+    project = hidden_project().write("""
+        import gc, os
+        from hidden import lib, view
+        views = []
+        def test_opens(): views.append(view)
+        def test_it(request):
+            seeds = request.config.option.randomly_seed, os.environ["PYTHONHASHSEED"]
+            print(*seeds, file=open("seeds", "a"), flush=True)
+            gc.collect()
+            pointer = views[0]().pointer if views else lib.open_view()
+            rows = [[number] for number in range(200)]
+            "NIGHT" in os.environ and gc.collect()
+            lib.read_view(pointer)
+    """)
+    randomly = "-p", "pytest_randomly", "--randomly-dont-reorganize"
+    night = project.run(GUARD, *randomly, env={"NIGHT": "1", "PYTHONHASHSEED": "77"})
+    seeds = project.read("seeds")
+    assert f"--randomly-seed={seeds.split()[0]}" in by_id(night.crash().advice)["rerun"].command
+    (project.folder / "crashes.json").rename(project.folder / "night.json")
+
+    run = project.run(FROM, *randomly, "--native-crash-diagnose-budget=40", env={"PYTHONHASHSEED": "1"})
+    found = by_id(run.crash().experiments)
+    assert (run.status, run.outcomes, run.crash().verdict) == (1, {"test_it": "failure"}, "flaky")
+    assert (found["alone"].crashes, found["in-order"].crashes, found["gc-stress"].crashes) == (0, 0, 3)
+    assert "--native-crash-check=gc" in found["gc-stress"].command
+    assert "valgrind" not in found
+    assert set(project.read("seeds").splitlines()) == {seeds.strip()}
+
+
+def test_a_report_that_cannot_be_diagnosed_gets_a_clear_message(project):
+    project.write("from faults import lib\ndef test_old(): lib.aborts()\ndef test_kept(): lib.zero_rows()").run(GUARD)
+    document = json.loads(project.read("crashes.json"))
+    document["crashes"][1]["context"]["options"] = ["--basetemp=precious"]
+    project.write(json.dumps(document), "night.json").write("", "precious/file")
+    run = project.write("from faults import lib\ndef test_kept(tmp_path): lib.zero_rows()").run(FROM)
+    assert "The test test_it.py::test_old no longer exists" in run.failure("test_old").text
+    assert (run.status, run.crash("test_kept").verdict) == (1, "deterministic")
+    assert "precious" not in run.crash("test_kept").experiments[0].command
+
+    run = project.write("[]", "night.json").run(FROM)
+    assert run.status == pytest.ExitCode.USAGE_ERROR
+    assert "night.json: not a crash report" in run.output
+
+
+def test_a_hypothesis_crash_keeps_its_seed_and_is_shrunk(project):
+    run = project.write("""
+        from hypothesis import given, settings, strategies
+        from faults import lib
+        @settings(deadline=None, database=None, derandomize=False)
+        @given(strategies.lists(strategies.integers(0, 1000), min_size=2, max_size=4))
+        def test_it(tmp_path_factory, sizes):
+            for size in sizes:
+                size > 99 and lib.zero_rows()
+    """).run(DIAGNOSE, "-p", "_hypothesis_pytestplugin")
+    crash = run.crash()
+    assert re.search(r"--hypothesis-seed=\d+ test_it.py", by_id(crash.advice)["rerun"].command)
+    assert by_id(crash.experiments)["shrink"].finding.endswith("\nsizes=[0, 100]")
+    assert " -l " in by_id(crash.advice)["show-locals"].command
