@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ..backend import Monitor, backend
 from ..evidence import Evidence
 from .cancel import Cancellation, interrupt_signal
-from .channel import Channel, FinishReading, Join, NextTurn, Question, ReadSubprocesses, SaveReports
+from .channel import Channel, FinishReading, Join, NextTurn, Question, ReadSubprocesses, SaveReports, TraceWorker
 from .debug_log import ignoring
 from .forking import Process
 from .shared_state import SharedState
@@ -115,6 +115,8 @@ class Watcher:
             match question.request:
                 case Join() as join:
                     self._admit(join)
+                case TraceWorker(pid):
+                    self.monitor.trace_worker(pid)
                 case ReadSubprocesses(pid) if pid in self._watched:
                     watched = self._watched[pid]
                     self.monitor.read_subprocesses(watched, _timeout(watched.shared.progress.borrowed_seconds))

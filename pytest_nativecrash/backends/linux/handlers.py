@@ -12,7 +12,7 @@ from multiprocessing import current_process
 from typing import Any
 
 from ...backend import Handlers, backend
-from ...process.channel import WATCHER_SECONDS, Contact, Join, ask
+from ...process.channel import WATCHER_SECONDS, Contact, Join, TraceWorker, ask
 from ...process.debug_log import ignoring
 from ...process.files import Descriptor
 from ...process.forking import callers, has_own_threads, is_our_fork
@@ -27,6 +27,7 @@ from .procfs import fatal_signal_blocked, parked_thread, shows_parking
 _CLOSE_RANGE = 436  # This is the number of that system call.
 _SA_ONSTACK = 0x08000000
 _DEFAULT, _IGNORE = 0, 1
+_WORKER_SECONDS = 10
 # Only a preloaded runtime is found, as ASan's and TSan's must be.
 _HAS_SANITIZER = hasattr(libc, "__sanitizer_set_death_callback")
 
@@ -70,6 +71,9 @@ class Hold(Handlers):
         self._socket = Descriptor(self._connect)
         # Parking that the watcher cannot see would swallow the signal. The Python stack then goes to a file.
         self._dump_file = shared.appender("faulthandler") if shared and not shows_parking() else None
+        # A sanitizer takes the fault signals too, and prints the stack itself. Any other fork than a worker's may be
+        # about to execute a setuid program, which would get no privileges under a tracer.
+        self._looks_for_handlers = not _HAS_SANITIZER and bool(shared or _is_called_from("multiprocessing."))
         previous, Hold.current = Hold.current, self
         self.arm()
         libc.prctl(PR_SET_PTRACER, ctypes.c_ulong(contact.pid), 0, 0, 0)
@@ -154,15 +158,16 @@ class Hold(Handlers):
 
     def _ask_for_tracer(self, again: bool = False) -> None:
         """Wait until this process is traced, if a library has newly taken a fault signal, or if `again` says so."""
-        if not self._shared or os.getpid() != self._pid:
-            return
-        progress = self._shared.progress
-        # A sanitizer takes these signals too, and prints the stack itself.
-        if not (progress.has_foreign_handler or _HAS_SANITIZER):
-            progress.has_foreign_handler = any(_action_of(one).handler not in self._own_handlers for one in FAULTS)
-            again = again or progress.has_foreign_handler
-        if again:
+        if self._looks_for_handlers and any(_action_of(number).handler not in self._own_handlers for number in FAULTS):
+            if os.getpid() != self._pid:  # Native code has forked this process.
+                return
+            self._looks_for_handlers, again = False, True
+            if self._shared:
+                self._shared.progress.has_foreign_handler = True
+        if again and self._shared:
             ask(self.contact, Join(self._pid, self._shared.address))
+        elif again:  # A worker may outlive its test, and the watcher's attention.
+            ask(self.contact, TraceWorker(self._pid), _WORKER_SECONDS)
 
     def _catch_termination(self) -> None:
         """Hold the process at SIGTERM, since a job is often ended as a group. It still dies of that signal."""
@@ -261,7 +266,11 @@ def _hold_at_sanitizer_exit() -> None:
 
 
 def _is_starting_torch_worker() -> bool:
-    return any(frame.f_globals.get("__name__") == "torch.utils.data.dataloader" for frame in callers())
+    return _is_called_from("torch.utils.data.dataloader")
+
+
+def _is_called_from(module: str) -> bool:
+    return any(str(frame.f_globals.get("__name__")).startswith(module) for frame in callers())
 
 
 def _stay_above_torch(descriptor: int) -> None:

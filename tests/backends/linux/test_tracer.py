@@ -57,18 +57,33 @@ def test_fault_under_a_librarys_handler_has_its_stack_whatever_the_handler_does(
 
 def test_only_a_process_with_such_a_handler_is_traced_and_never_its_programs(project):
     run = project.write("""
-        import subprocess
+        import pytest, subprocess
         from faults import lib
         from status import tracer
-        def test_ordinary(): assert not tracer(); lib.handler_exits()
-        def test_after_the_handler():
+        @pytest.fixture
+        def handler(): assert not tracer(); lib.handler_exits()
+        def test_with_the_handler(handler):
             assert tracer()
             assert "TracerPid:\\t0" in subprocess.check_output(["cat", "/proc/self/status"], text=True)
         def test_fault(): lib.fault()
         def test_new_process(): assert not tracer()
     """).run(GUARD, NO_GDB)
-    assert run.totals == {"failed": 1, "passed": 3}
-    assert (blamed(run.crash("test_fault")), run.crash().python_location.line) == ("second_of", 8)
+    assert run.totals == {"failed": 1, "passed": 2}
+    assert (blamed(run.crash("test_fault")), run.crash().python_location.line) == ("second_of", 9)
+
+
+def test_worker_under_a_librarys_handler_has_its_stack(project):
+    project.write("from faults import lib\nlib.handler_exits()\ndef work(): lib.fault()", "library.py")
+    run = project.write("""
+        import library, multiprocessing, pytest
+        @pytest.mark.parametrize("method", ["fork", "spawn"])
+        def test_it(method):
+            worker = multiprocessing.get_context(method).Process(target=library.work)
+            worker.start(); worker.join()
+            assert worker.exitcode == 3
+    """).run(GUARD, NO_GDB)
+    assert run.totals["passed"] == 2
+    assert [(crash.signal, blamed(crash)) for crash in run.crashes] == [("SIGSEGV", "second_of")] * 2
 
 
 def test_tracing_sees_exits_and_signals_that_are_no_faults(project):
