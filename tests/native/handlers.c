@@ -19,6 +19,15 @@ static int in_thread(int (*work)(void)) {
 }
 int fault_in_thread(void) { return in_thread(fault); }
 
+static pthread_barrier_t together;
+static int fault_with_the_others(void) { pthread_barrier_wait(&together); return 1 + fault(); }
+int fault_in_team(void) {
+  pthread_t thread;
+  pthread_barrier_init(&together, NULL, 8);
+  for (int member = 1; member < 8; ++member) pthread_create(&thread, NULL, call, fault_with_the_others);
+  return 1 + fault_with_the_others();
+}
+
 static void exits(int number) { _exit(3); }
 static void exits_by_system_call(int number) { syscall(SYS_exit_group, 3); }
 static void runs_exit_handlers(int number) { exit(3); }

@@ -22,7 +22,8 @@ _ANY_THREAD = 0x40000000  # This is __WALL.
 _SIGNAL_INFO = struct.Struct("iii4xQ")
 _SENT_BY_KERNEL = 0x80
 _SYSTEM_CALL_STOP = signal.SIGTRAP | 0x80
-_STOP_SECONDS = 1
+# The call that a thread is made to run cannot block, so only a machine under great load comes near this.
+_STOP_SECONDS = 30
 
 # These are places in the kernel's order of the registers.
 PROGRAM_COUNTER, STACK_POINTER = (32, 31) if IS_ARM else (16, 19)

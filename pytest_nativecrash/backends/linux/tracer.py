@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 from ...process.debug_log import ignoring
 from ...process.shared_state import Address, SharedState
-from ...process.status import Phase, Stage
+from ...process.status import Phase
 from ...process.stdlib import ctypes, open, os, pickle, select, signal, socket, time
 from . import procfs, ptrace
-from .libc import IS_ARM, PARKED_SIGNALS, libc
+from .libc import FAULTS, IS_ARM, PARKED_SIGNALS, libc
 from .ptrace import PROGRAM_COUNTER, STACK_POINTER, SYSTEM_CALL, Stop
 
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
@@ -76,6 +76,10 @@ class HandledFault(NamedTuple):
     program_counter: int
     stack_pointer: int
 
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.stack_pointer, self.program_counter
+
 
 class Dying(NamedTuple):
     """Tells of a process that is stopped at its death."""
@@ -130,6 +134,13 @@ class _Process:
 
     def dying(self, thread: int, number: int, **details: Any) -> Dying:
         return Dying(self.pid, self.order.owner, thread, number, self.fault_places, **details)
+
+    def dying_of_handled(self, number: int) -> Dying | None:
+        """Blame a thread that has had this fault, and has not got past it. All threads must have stopped."""
+        for tid, faults in reversed(self.handled.items()):
+            if (last := faults[-1]).signal == number and _may_be_at(last, tid):
+                return self.dying(tid, number, fault_address=last.fault_address, stack_pointer=last.stack_pointer)
+        return None
 
 
 class Tracer:
@@ -217,7 +228,8 @@ class Tracer:
             ptrace.set_breakpoint(tid, process.exit_address)
         elif stop.pending_signal and stop.signal not in _NO_DEATH:
             self._at_signal(process, tid, stop.signal)
-        if stop.event != ptrace.EVENT_EXIT and (waiting := process.stops.pop(tid, None)):
+        if (waiting := process.stops.get(tid)) and waiting.event != ptrace.EVENT_EXIT:
+            del process.stops[tid]
             if waiting.event == ptrace.EVENT_STOP and waiting.signal in _STOPPING:
                 ptrace.stay_stopped(tid)
             else:
@@ -229,7 +241,7 @@ class Tracer:
         origin = ptrace.origin(tid)
         fault = HandledFault(number, origin.fault_address, words[PROGRAM_COUNTER], words[STACK_POINTER])
         is_own_fault = number in PARKED_SIGNALS and origin.sender in (None, process.pid)
-        if number == signal.SIGTRAP and fault.program_counter == process.exit_address != 0:
+        if number == signal.SIGTRAP and process.exit_address and fault.program_counter == process.exit_address:
             ptrace.set_breakpoint(tid, 0)
             process.stops[tid] = Stop(0, 0)
             if not process.may_exit:
@@ -241,18 +253,28 @@ class Tracer:
         elif is_own_fault or (process.is_watched and not (process.order.is_script or process.may_exit)):
             process.stops[tid] = Stop(0, 0)  # The watcher sends the signal again once it has read the process.
             self._stop_all(process)
-            self._hand_over(process, _death_by(fault, process, tid, was_sent=origin.sender is not None))
+            # A handler may end by sending its signal to the whole process, as glog's does, and any thread may get it.
+            dying = process.dying_of_handled(number) if origin.sender == process.pid else None
+            # When there is no stack left to run a handler on, the kernel sends a second signal with no address.
+            same = (one.fault_address for one in process.handled.get(tid, ()) if one.place == fault.place)
+            address = next(same, None) if fault.fault_address is None else fault.fault_address
+            dying = dying or process.dying(tid, number, fault_address=address, stack_pointer=fault.stack_pointer)
+            self._hand_over(process, dying)
 
     def _hand_over(self, process: _Process, dying: Dying) -> None:
         """Leave the process stopped and untraced, so that the unwinder or gdb can attach to it."""
         self._stop_all(process)
+        exits = {tid: stop for tid, stop in process.stops.items() if stop.event == ptrace.EVENT_EXIT}
+        if ender := next((tid for tid in exits if not _ends_alone(tid)), None):
+            process.stops = exits  # Another thread has ended the process meanwhile, and so all earlier stops.
+            self._at_exit(process, ender)
+            return
         procfs.send(process.pid, signal.SIGSTOP)
-        self._release(process)
+        self._release(process, is_dying=True)
         send(self._connection, dying)
 
     def _at_exit(self, process: _Process, tid: int) -> None:
-        words, number = ptrace.registers(tid), ptrace.event_message(tid) & 0x7F
-        ends_alone = not number and words and words[SYSTEM_CALL] == _EXIT_THREAD
+        number, ends_alone = ptrace.event_message(tid) & 0x7F, _ends_alone(tid)
         if ends_alone or (process.may_exit and not process.handled):
             ptrace.detach(tid)
             self._forget_thread(tid, ends_process=not ends_alone)
@@ -264,16 +286,18 @@ class Tracer:
         if culprit and (not process.may_exit or any(_may_be_at(fault, culprit) for fault in faults)):
             dying = process.dying(culprit, number, registers=registers, may_be_ordinary=process.may_exit)
             send(self._connection, dying)
+        # When threads fault together, the first one's handler may reset the signal just as we let the next go on.
+        elif dying_of_fault := process.dying_of_handled(number):
+            send(self._connection, dying_of_fault._replace(registers=registers))
         else:
             self._release(process)
 
     def _at_exec(self, process: _Process) -> None:
         process.handled.clear()
-        process.exit_address = 0
-        is_replaced = process.is_watched and process.shared.progress.stage == Stage.REPLACED
-        if is_replaced or _checks_leaks(process.pid):
+        # The program that has replaced a watched process knows nothing of us, and may end as it likes.
+        if process.is_watched or _checks_leaks(process.pid):
             self._release(process)
-        elif not process.is_watched and b"\0ptrace\0" in _telling_symbols(process.pid):
+        elif b"\0ptrace\0" in _telling_symbols(process.pid):
             # A debugger may be meant to attach to any of its relatives, and each can have only one tracer.
             name = procfs.read(f"/proc/{process.pid}/comm").strip()
             process.shared.watcher.why_untraced = os.fsencode(f"it had started a debugger, {name}")
@@ -286,18 +310,23 @@ class Tracer:
         while threads := set(procfs.thread_ids(process.pid)) - seen:
             seen |= threads
             for tid in [tid for tid in threads if ptrace.interrupt(tid)]:
-                if stop := ptrace.wait_for_stop(tid, deadline):
+                stop = ptrace.wait_for_stop(tid, deadline)
+                if stop and stop.event == ptrace.EVENT_STOP and _has_fault_queued(tid):
+                    ptrace.resume(tid)  # It stops again at that signal, which can then be taken from it.
+                    stop = ptrace.wait_for_stop(tid, deadline)
+                if stop:
                     process.stops[tid] = stop
 
-    def _release(self, process: _Process) -> None:
+    def _release(self, process: _Process, is_dying: bool = False) -> None:
         self._stop_all(process)
         for tid, stop in process.stops.items():
             if process.exit_address:
                 ptrace.set_breakpoint(tid, 0)
             # A thread's own fault comes again when the thread runs on. Now it would kill the process unread.
             is_fault = stop.pending_signal in PARKED_SIGNALS and ptrace.origin(tid).sender is None
-            repeats = is_fault and (stop.signal != signal.SIGTRAP or process.exit_address)
-            ptrace.detach(tid, 0 if repeats else stop.pending_signal)
+            repeats = is_fault and (stop.signal in FAULTS or (stop.signal == signal.SIGTRAP and process.exit_address))
+            is_spare = is_dying and stop.pending_signal in PARKED_SIGNALS  # Several threads may abort together.
+            ptrace.detach(tid, 0 if repeats or is_spare else stop.pending_signal)
         process.stops.clear()
         self._forget(process)
 
@@ -322,17 +351,14 @@ def _is_fatal(tid: int, number: int) -> bool:
     return number not in procfs.signals_in(tid, "SigCgt") and number not in procfs.signals_in(tid, "SigIgn")
 
 
-def _death_by(fault: HandledFault, process: _Process, tid: int, was_sent: bool) -> Dying:
-    """Trace a fatal signal back to the fault that led to it, if that one went to a handler."""
-    for thread, earlier in reversed(process.handled.items()):
-        last = earlier[-1]
-        # When there is no stack left to run a handler on, the kernel sends a second signal with no address.
-        is_repeated = thread == tid and last == fault._replace(fault_address=last.fault_address)
-        # A handler may end by sending its signal to the whole process, as glog's does, and any thread may get it.
-        if is_repeated or (was_sent and last.signal == fault.signal and _may_be_at(last, thread)):
-            tid, fault = thread, last
-            break
-    return process.dying(tid, fault.signal, fault_address=fault.fault_address, stack_pointer=fault.stack_pointer)
+def _has_fault_queued(tid: int) -> bool:
+    return bool(procfs.signals_in(tid, "SigPnd").intersection(PARKED_SIGNALS) - procfs.signals_in(tid, "SigBlk"))
+
+
+def _ends_alone(tid: int) -> bool:
+    """Tell whether a thread that has stopped at its exit leaves the rest of its process running."""
+    words = ptrace.registers(tid)
+    return bool(words) and words[SYSTEM_CALL] == _EXIT_THREAD and not ptrace.event_message(tid) & 0x7F
 
 
 def _may_be_at(fault: HandledFault, tid: int) -> bool:
@@ -342,9 +368,8 @@ def _may_be_at(fault: HandledFault, tid: int) -> bool:
     """
     if not (words := ptrace.registers(tid)):
         return False
-    place = fault.stack_pointer, fault.program_counter
     stack = procfs.read_memory(tid, words[STACK_POINTER], _HANDLER_STACK)
-    return place == (words[STACK_POINTER], words[PROGRAM_COUNTER]) or struct.pack("QQ", *place) in stack
+    return fault.place == (words[STACK_POINTER], words[PROGRAM_COUNTER]) or struct.pack("QQ", *fault.place) in stack
 
 
 def _thread_that_ended(registers: dict[int, list[int]], number: int) -> int | None:

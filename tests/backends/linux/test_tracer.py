@@ -55,6 +55,13 @@ def test_fault_under_a_librarys_handler_has_its_stack_whatever_the_handler_does(
     assert crash.frames[0].function == "second_of"
 
 
+def test_threads_that_fault_together_under_a_handler_that_resets_itself(project):
+    project.write("from faults import lib\nlib.handler_returns()", "conftest.py")
+    tests = "".join(f"def test_try{number}(): lib.fault_in_team()\n" for number in range(12))
+    run = project.write(f"from faults import lib\n{tests}").run(ISOLATE, NO_GDB)
+    assert [(crash.stack_source, crash.fault_address) for crash in run.crashes] == [("live", "0x8")] * 12
+
+
 def test_only_a_process_with_such_a_handler_is_traced_and_never_its_programs(project):
     run = project.write("""
         import pytest, subprocess
@@ -113,7 +120,7 @@ def test_tracing_sees_exits_and_signals_that_are_no_faults(project):
 def test_after_a_death_without_a_stack_the_run_is_traced(project, flags):
     tests = "".join(f"def test_{name}(): lib.leave_from_thread()\n" for name in ("first", "second", "third"))
     run = project.write(f"from faults import lib\n{tests}").run(*flags, NO_GDB)
-    assert "attach-gdb" in by_id(run.crash("test_first").advice)
+    assert TRACE in by_id(run.crash("test_first").advice)["attach-gdb"].command
     assert [crash.culprit and blamed(crash) for crash in run.crashes] == [None, *["leave_by_system_call"] * 2]
 
 
