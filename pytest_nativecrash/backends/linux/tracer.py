@@ -178,6 +178,8 @@ class Tracer:
         pid = order.pid
         if _checks_leaks(pid):
             return "LeakSanitizer cannot run under a tracer"
+        if not procfs.status_field(pid, "SigCgt"):  # Under gVisor, each handled fault would look like a death.
+            return "this system's /proc does not show which signals have handlers"
         shared = SharedState(order.shared)
         process = self._processes.setdefault(pid, _Process(pid, order, shared))
         process.order, process.shared = order, shared  # It may have been traced so far as another's program.
