@@ -121,7 +121,7 @@ class Experiment:
 
 @dataclass(frozen=True)
 class Crash:
-    """One native death or native error. `docs/record.md` explains each field."""
+    """One native death or native error. `docs/reference.md` explains each field."""
 
     kind: str
     nodeid: str | None = None

@@ -1,4 +1,4 @@
-"""Real reports of AddressSanitizer, LeakSanitizer and UBSan, by the recipe of docs/sanitizers.md."""
+"""Real reports of AddressSanitizer, LeakSanitizer and UBSan, by the recipe of docs/diagnosis.md."""
 
 import subprocess
 import sys
