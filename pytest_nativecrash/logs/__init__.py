@@ -36,6 +36,11 @@ _QUOTED = re.compile(
     r"""["'`]$|^\s*(?:\*|//|/\*) +$"""
     r"|\b(?:FAILED|ERROR|XFAIL|SKIPPED) \S{1,300}\.py\b.{0,300} - |::error |##\[error\]SIG"
 )
+# A test's parameters may be any text. What the test prints comes after the closing bracket.
+_TEST_ID = re.compile(
+    r"(?:\.py::|___ |<Function )[\w:.]{1,300}\["
+    r"(?:.{0,2000}?\](?= (?:PASSED|FAILED|SKIPPED|XFAIL|XPASS|ERROR)(?: |$)| _+$)|(?:[^\]]|\](?! )){0,2000}\]>?$)"
+)
 
 
 def read_traces(
@@ -97,4 +102,6 @@ _scanner = functools.lru_cache(maxsize=4)(_Scanner)
 
 
 def _is_quoted(match: re.Match[str]) -> bool:
-    return bool(_QUOTED.search(match.string, max(match.start() - 700, 0), match.start()))
+    test = _TEST_ID.search(match.string)
+    is_parameter = test and test.start() < match.start() < test.end()
+    return bool(is_parameter or _QUOTED.search(match.string, max(match.start() - 700, 0), match.start()))

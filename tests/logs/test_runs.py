@@ -68,3 +68,14 @@ def test_collector_at_work_points_to_reference_counts():
 def test_parents_traceback_is_no_part_of_a_childs_dump():
     found = crash(f'{SEGFAULT}Traceback (most recent call last):\n  File "parent.py", line 1, in <module>\n')
     assert names(found) == ["test_b", "pytest_pyfunc_call"]
+
+
+@pytest.mark.parametrize(
+    "line", ["a.py::test_b[{}] PASSED [ 5%]", "[gw0] PASSED a.py::test_b[{}]", "___ test_b[{}] ___"]
+)
+def test_parameters_of_a_test_are_no_crash(line):
+    assert crashes(line.format("Fatal Python error: Aborted")) == []
+
+
+def test_crash_after_a_tests_parameters():
+    assert crash("a.py::test_b[x] Fatal Python error: Aborted").signal == "SIGABRT"
