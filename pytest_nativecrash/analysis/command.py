@@ -1,4 +1,4 @@
-"""Shell commands that run tests, or a program, again."""
+"""Writes the shell commands that run tests, or a program, again."""
 
 from __future__ import annotations
 
@@ -8,46 +8,54 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from ..installation import IS_FREE_THREADED
+
 #: Python's own allocator hides its blocks from valgrind. A free-threaded Python will not start without it.
-VALGRIND_ENV = {} if "t" in getattr(sys, "abiflags", "") else {"PYTHONMALLOC": "malloc"}
-#: Without the first, CPython's harmless reads of uninitialised memory bury the report.
+VALGRIND_ENV = {} if IS_FREE_THREADED else {"PYTHONMALLOC": "malloc"}
+#: Without the first option, CPython's harmless reads of uninitialised memory bury the report.
 VALGRIND_OPTIONS = ("--undef-value-errors=no", "--fair-sched=yes", "--num-callers=30")
 _GDB_OPTION = "--native-crash-gdb="
-_PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\=+@-]+")
+# PowerShell splits a word that begins with a single dash at a dot or a colon.
+_PLAIN_ON_WINDOWS = re.compile(r"(?!-(?!-).*[.:])[\w.:/\\=+-]+")
+# PowerShell or cmd.exe would act on these even between double quotes.
+_SPECIAL_IN_DOUBLE_QUOTES = re.compile(r'[$`%!"“”„\n]|\\\Z|\A\Z')
+_SINGLE_QUOTE = re.compile("['‘’‚‛]")
+# PowerShell 7.3 has changed how these reach a program. A setting brings back the way of all earlier versions.
+_NEEDS_OWN_QUOTES = re.compile(r'"|\s.*\\\Z|\A\Z', re.DOTALL)
+_AS_BEFORE_7_3 = "$PSNativeCommandArgumentPassing = 'Legacy'"
 
 
 @dataclass(frozen=True)
 class Rerun:
-    #: The user's own options, without those that select tests or write reports.
+    """Holds what is needed to write a command that repeats a run."""
+
+    #: These are the user's own options, without those that select tests or write reports.
     options: tuple[str, ...] = ()
-    #: Node ids or, for a program, what follows `python` on its command line.
+    #: These are node ids or, for a program, what follows `python` on its command line.
     targets: tuple[str, ...] = ()
     #: It is run by `pytest-nativecrash run`, which takes none of pytest's flags.
     is_program: bool = False
     on_windows: bool = False
-    #: The variables of the run that decide whether a fault shows, such as `LD_PRELOAD`.
+    #: These variables of the run decide whether a fault shows, such as `LD_PRELOAD`.
     env: Mapping[str, str] = field(default_factory=dict)
-    #: The interpreter's own path. `python` may be a script such as pyenv's shim, which a tool would examine instead.
+    #: The word `python` may name a script such as pyenv's shim, which a tool would examine in place of Python.
     python: str = sys.executable
-    #: The words that start pytest.
+    #: These words start pytest.
     launcher: tuple[str, ...] = ("pytest",)
 
     def with_plugin(self, name: str) -> Rerun:
         return replace(self, options=("-p", name, *self.options))
 
-    def command(
-        self,
-        flag: str | None = "--native-crash",
-        env: Mapping[str, str] | None = None,
-    ) -> str:
-        """`flag` is None when another tool watches the tests."""
+    def command(self, flag: str | None = "--native-crash", env: Mapping[str, str] | None = None) -> str:
+        """Write the command with one of our flags, or with None if another tool is to watch the tests."""
+        added = [name for name in env or {} if name not in self.env]
         env = {**self.env, **(env or {})}
         if self.is_program:
-            return shell_line(["pytest-nativecrash", "run", *self.options, *self.targets], env, self.on_windows)
+            return shell_line(["pytest-nativecrash", "run", *self.options, *self.targets], env, self.on_windows, added)
         keeps_gdb_mode = flag is not None and not flag.startswith(_GDB_OPTION)
         options = [option for option in self.options if keeps_gdb_mode or not option.startswith(_GDB_OPTION)]
         words = [*self.launcher, *([flag] if flag else []), *options, *self.targets]
-        return shell_line(words, env, self.on_windows)
+        return shell_line(words, env, self.on_windows, added)
 
     def under_valgrind(self) -> str:
         words = ["valgrind", "-q", *VALGRIND_OPTIONS, self.python]
@@ -56,25 +64,54 @@ class Rerun:
         return replace(self, launcher=(*words, "-m", "pytest")).command(None, VALGRIND_ENV)
 
     def under_debugger(self, debugger: Sequence[str]) -> str:
-        """Runs a program. The variables follow the debugger's name, which must not preload their libraries itself."""
+        """Write a program's command. Its variables follow the debugger, which must not preload their libraries."""
         variables = ["env", *(f"{name}={value}" for name, value in self.env.items())] if self.env else []
         return shell_line([*debugger, *variables, self.python, *self.targets], None, self.on_windows)
 
 
-def shell_line(words: Sequence[str], env: Mapping[str, str] | None = None, on_windows: bool = False) -> str:
-    """For a POSIX shell, or for cmd.exe. Without words it only sets the variables."""
-    settings = (env or {}).items()
+def shell_line(
+    words: Sequence[str], env: Mapping[str, str] | None = None, on_windows: bool = False, added: Sequence[str] = ()
+) -> str:
+    """Write a command for a POSIX shell or for PowerShell. Without words, it only sets the variables.
+
+    `added` names the variables that the user's shell does not have yet, and is not to keep.
+    """
     if on_windows:
-        commands = [f"set {quoted_for_cmd(f'{name}={value}', always=True)}" for name, value in settings]
-        return " && ".join(filter(None, [*commands, " ".join(map(quoted_for_cmd, words))]))
-    assignments = [f"{name}={shlex.quote(value)}" for name, value in settings]
+        return _powershell_line(words, env or {}, added)
+    assignments = [f"{name}={shlex.quote(value)}" for name, value in (env or {}).items()]
     return " ".join([*assignments, shlex.join(words)] if words else ["export", *assignments])
 
 
-def quoted_for_cmd(word: str, always: bool = False) -> str:
-    """`subprocess.list2cmdline` quotes for the program alone, and would leave `&` or `%PATH%` to the shell."""
-    if _PLAIN_ON_WINDOWS.fullmatch(word) and not always:
+def _powershell_line(words: Sequence[str], env: Mapping[str, str], added: Sequence[str]) -> str:
+    """Write a line that cmd.exe reads too where that is possible. Any other line says that it is for PowerShell."""
+    quoted = [quoted_for_powershell(word) for word in words]
+    command = plain = " ".join(quoted)
+    if quoted and quoted[0] != words[0]:  # PowerShell would only print a string.
+        command = f"& {command}"
+    if any(map(_NEEDS_OWN_QUOTES.search, words)):
+        command = f"& {{ {_AS_BEFORE_7_3}; {command} }}"
+    if not env and command == plain and not any(word.startswith("'") for word in quoted):
+        return command
+    settings = [f"$env:{name} = {_single_quoted(value)}" for name, value in env.items()]
+    # A switch that stayed set would hide the crash from the user's next run.
+    removals = [f"$env:{name} = $null" for name in added]
+    return "; ".join(filter(None, [*settings, command, *removals])) + "  # PowerShell"
+
+
+def quoted_for_powershell(word: str) -> str:
+    if _PLAIN_ON_WINDOWS.fullmatch(word):
         return word
-    # Only outside quotes can a percent sign be escaped. Before a quote, backslashes count in pairs.
-    parts = (re.sub(r'(\\+)(?="|\Z)', r"\1\1", part).replace('"', '""') for part in word.split("%"))
-    return "^%".join(f'"{part}"' for part in parts)
+    if not _SPECIAL_IN_DOUBLE_QUOTES.search(word):
+        return f'"{word}"'
+    if _NEEDS_OWN_QUOTES.search(word):
+        # These quotes are for the program, which counts the backslashes before a quote in pairs.
+        word = '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", word).replace('"', '""') + '"'
+    return _single_quoted(word)
+
+
+def _single_quoted(text: str) -> str:
+    """Quote a text for PowerShell, which takes typographic quotes for quotes too."""
+    return "'" + _SINGLE_QUOTE.sub(r"\g<0>\g<0>", text) + "'"
+
+
+quoted_for_cmd = quoted_for_powershell

@@ -52,21 +52,23 @@ def test_a_jax_program_is_told_the_line_to_add():
 
 
 @pytest.mark.parametrize(
-    ("target", "quoted"),
+    ("target", "written"),
     [
         (r"tests\test_a.py::test_b", r"tests\test_a.py::test_b"),
         ("t.py::t[a b&c]", '"t.py::t[a b&c]"'),
-        ('t.py::t[say "hi"]', '"t.py::t[say ""hi""]"'),
-        ("t.py::t[%PATH%]", '"t.py::t["^%"PATH"^%"]"'),
-        ("my tests\\", '"my tests\\\\"'),
+        ("t.py::t[$HOME's]", "'t.py::t[$HOME''s]'  # PowerShell"),
+        ("t.py::t[%PATH%]", "'t.py::t[%PATH%]'  # PowerShell"),
     ],
 )
-def test_quoting_for_cmd(target, quoted):
-    assert Rerun(targets=(target,), on_windows=True).command(None) == f"pytest {quoted}"
+def test_a_windows_command_that_only_powershell_reads_says_so(target, written):
+    assert Rerun(targets=(target,), on_windows=True).command(None) == f"pytest {written}"
 
 
-def test_variables_for_cmd():
-    assert Rerun(on_windows=True).command(None, {"OMP_NUM_THREADS": "1"}) == 'set "OMP_NUM_THREADS=1" && pytest'
+def test_powershell_keeps_the_users_variables_and_drops_the_advised_one():
+    rerun = Rerun(on_windows=True, env={"PYTHONMALLOC": "debug"})
+    assert rerun.command(None, {"OMP_NUM_THREADS": "1"}) == (
+        "$env:PYTHONMALLOC = 'debug'; $env:OMP_NUM_THREADS = '1'; pytest; $env:OMP_NUM_THREADS = $null  # PowerShell"
+    )
 
 
 def test_a_gdb_mode_gives_way_to_the_advised_one_and_to_valgrind():
