@@ -190,7 +190,9 @@ class _Findings:
         return report
 
     def _take(self, nodeid: str | None, phase: str, with_repeats: bool = False) -> list[Crash]:
-        if self._log is None or not self._recorder.is_in_own_process:
+        if self._log and self._log.pid != os.getpid():  # pytest-forked runs this test in a fork.
+            self._follow()
+        if self._log is None:
             return []
         findings = self._log.take(nodeid or "the start of the run", with_repeats)
         invocation = invocation_of(self._config)

@@ -121,13 +121,14 @@ class PytestLauncher(Launcher):
         while not has_ended.wait(_PROGRESS_SECONDS):
             if progress.test_began == last and progress.phase != Phase.SESSION and not progress.interactive:
                 place = progress.nodeid or Phase(progress.phase).name.lower()
-                _say(f"still under valgrind after {time.monotonic() - began:.0f} s, at {place!r}")
+                # pytest's line of dots is unfinished while a test runs.
+                _say(f"still under valgrind after {time.monotonic() - began:.0f} s, at {place!r}", "\n" if last else "")
             last = progress.test_began
 
 
-def _say(text: str) -> None:
+def _say(text: str, lead: str = "") -> None:
     with ignoring(OSError):
-        os.write(2, f"pytest-nativecrash: {text}\n".encode(errors="replace"))
+        os.write(2, f"{lead}pytest-nativecrash: {text}\n".encode(errors="replace"))
 
 
 def new_shared_state(run_folder: str | None) -> SharedState:

@@ -47,6 +47,8 @@ def investigate(trials: Trials) -> tuple[str | None, list[Experiment]]:
     was_provoked = False
     if repeatability.certainty != "deterministic" and repeatability.has_reached_test:
         for name, step in _checks(trials):
+            if repeatability.certainty and name in ("gc-stress", "helgrind"):
+                continue  # What comes each time after certain tests is no matter of timing.
             found[name] = found.get(name) or _attempt(name, step, repeatability.scenario)
             shows_fault = found[name].crashes > 0
             was_provoked = was_provoked or shows_fault

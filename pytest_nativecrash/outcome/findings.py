@@ -52,9 +52,9 @@ class ValgrindLog:
 
     def __init__(self, folder: str, shared: SharedState, parent: ValgrindLog | None) -> None:
         """Raise OSError unless our valgrind runs this process. A fork gives the log of its `parent`."""
-        self._folder, self._pid = folder, os.getpid()
-        self._path, self._mark = (log_path(shared.folder, self._pid, suffix) for suffix in ("xml", "read"))
-        os.replace(log_path(folder, self._pid), self._path)
+        self._folder, self.pid = folder, os.getpid()
+        self._path, self._mark = (log_path(shared.folder, self.pid, suffix) for suffix in ("xml", "read"))
+        os.replace(log_path(folder, self.pid), self._path)
         # A test may empty the temporary folder.
         self._descriptor = backend.move_up(os.open(self._path, os.O_RDONLY), 500)
         self._offset = 0
@@ -62,7 +62,8 @@ class ValgrindLog:
         #: Each finding so far has the place where it first happened and its count, by its number.
         self._known: dict[str, tuple[Error, str, int]] = dict(parent._known) if parent else {}
         self._offsets_of_forks: dict[int, int] = {}
-        self._strangers: set[int] = set()
+        #: These are no forks of this process, or read their files themselves.
+        self._strangers = {self.pid}
 
     def take(self, place: str, with_repeats: bool) -> list[Finding]:
         """Return the new findings. `place` names the test or file that they belong to."""
@@ -111,11 +112,11 @@ class ValgrindLog:
     def _of_forks(self) -> list[Finding]:
         os.makedirs(self._folder, mode=0o700, exist_ok=True)  # valgrind ends a fork for which it can open no file.
         offsets, findings = self._offsets_of_forks, []
-        for pid in sorted(set(_pids_in(self._folder)) - self._strangers - {self._pid}):
+        for pid in sorted(set(_pids_in(self._folder)) - self._strangers):
             has_ended, path = not backend.is_alive(pid), log_path(self._folder, pid)
             data = _read(path, offsets.get(pid, 0))
             if pid not in offsets and (parent := _PARENT.search(data.decode(errors="replace"))):
-                if int(parent[1]) in (self._pid, *offsets):
+                if int(parent[1]) in (self.pid, *offsets) and not os.path.exists(log_path(self._folder, pid, "read")):
                     offsets[pid] = 0
                 else:
                     self._strangers.add(pid)

@@ -62,6 +62,8 @@ def start_for(checks: Collection[str], folder: str, suppressions: Sequence[str],
     # Without fair scheduling, one thread runs to its end before another starts, and a spinning one starves the rest.
     # Each `malloc` and `free` takes a stack, so deeper ones cost time.
     defaults = ["--fair-sched=yes", "--num-callers=16", "--error-limit=no", "--run-libc-freeres=no"]
+    # valgrind would otherwise follow a jump within one block, and give the line of the jump for the access after it.
+    defaults.append("--vex-guest-chase=no")
     if tool == "memcheck":
         # Optimised code uses uninitialised bits harmlessly, and the interpreter never frees much of its memory.
         defaults += [] if any(word.startswith("--track-origins") for word in users) else ["--undef-value-errors=no"]
@@ -135,8 +137,8 @@ def keep_users_valgrind_options() -> None:
     with ignoring(OSError), open(f"/proc/self/task/{os.getpid()}/cmdline", "rb") as file:
         words = os.fsdecode(file.read()).split("\0")[1:]
     options = itertools.takewhile(lambda word: word.startswith("-") and word != "--", words)
-    as_valgrind_has_it = ["--undef-value-errors=yes"] if running_under() == "memory" else []
-    os.environ[_USERS_OPTIONS] = shlex.join([*as_valgrind_has_it, *options])
+    # The first is valgrind's own default, which that user expects.
+    os.environ[_USERS_OPTIONS] = shlex.join(["--memcheck:undef-value-errors=yes", *options])
 
 
 def why_impossible(checks: Collection[str]) -> str | None:

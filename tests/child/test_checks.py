@@ -161,7 +161,11 @@ def test_threads_finds_the_race_of_two_python_threads_and_nothing_else(project):
         import threading
         from hidden import lib
         lib.cooperate()
-        threads = [threading.Thread(target=lib.deposit) for _ in range(3)]
+        together = threading.Barrier(2)
+        def work():
+            together.wait()
+            for _ in range(10): lib.deposit()
+        threads = [threading.Thread(target=work) for _ in range(2)]
         for thread in threads: thread.start()
         for thread in threads: thread.join()
     """
