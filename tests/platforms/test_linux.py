@@ -168,14 +168,18 @@ def test_gdb_may_attach_after_the_crash(project):
     assert (crash.stack_source, blamed(crash), crash.fault_address) == ("gdb", "third_of", "0x10")
 
 
+TOOL = "import faults, sys\nfor name in sys.argv[1:]: getattr(faults.lib, name)()"
+
+
 @pytest.fixture(scope="module")
 def untraced(new_project):
-    project = new_project().write("""
+    project = new_project().write(TOOL, "tool.py")
+    project.write("""
         import pytest, subprocess, sys
         from faults import lib
-        def program(call): subprocess.run([sys.executable, "-c", f"import faults; faults.lib.{call}()"])
+        def program(call): subprocess.run([sys.executable, "tool.py", call])
         @pytest.fixture
-        def handler(): lib.install_exiting_handler(); import colorsys
+        def handler(): lib.install_exiting_handler()
         def test_handler(handler): lib.null_pointer()
         def test_program(): program("null_pointer")
         @pytest.mark.isolate(timeout=20)
@@ -186,13 +190,14 @@ def untraced(new_project):
 
 @pytest.fixture(scope="module")
 def traced(new_project):
-    project = new_project().write("""
+    project = new_project().write(TOOL, "tool.py")
+    project.write("""
         import os, sys
         from faults import lib
-        def program(calls): os.system(f"{sys.executable} -c 'from faults import lib; {calls}'")
+        def program(*calls): os.waitpid(os.posix_spawn(sys.executable, ["python", "tool.py", *calls], os.environ), 0)
         def test_exit(): lib.exits_at_once()
-        def test_program(): program("lib.null_pointer()")
-        def test_program_with_a_handler(): program("lib.install_exiting_handler(); lib.null_pointer()")
+        def test_program(): program("null_pointer")
+        def test_program_with_a_handler(): program("install_exiting_handler", "null_pointer")
     """)
     return run_in(project, ISOLATE, "--native-crash-trace", "--native-crash-gdb=off")
 
@@ -206,7 +211,7 @@ def test_yama_lets_a_fault_be_read_by_default(untraced, name):
 @arm64
 def test_yama_lets_a_stuck_program_be_read(untraced):
     (program,) = [crash for crash in untraced.crashes if crash.kind == "timeout" and crash.process == "subprocess"]
-    assert (blamed(program), program.python_location.line) == ("lock_twice", 1)
+    assert (blamed(program), program.python_location.line) == ("lock_twice", 2)
 
 
 @arm64

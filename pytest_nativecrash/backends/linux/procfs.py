@@ -120,9 +120,10 @@ def parked_thread(pid: int) -> int | None:
 @functools.cache
 def shows_parking() -> bool:
     """Try out whether a parked thread can be seen here. gVisor's /proc, for one, shows no blocked signals."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [PARK_MARKER])
+    # With the marker itself blocked, the watcher could take this thread for a parked one.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [PARK_MARKER + 1])
     try:
-        return parked_thread(os.getpid()) is not None
+        return any(PARK_MARKER + 1 in signals_in(tid, "SigBlk") for tid in thread_ids(os.getpid()))
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 

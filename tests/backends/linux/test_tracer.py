@@ -230,6 +230,18 @@ def test_real_jvm_handles_its_own_faults_and_a_true_one_has_its_stack(project):
     assert (crash.signal, blamed(crash), crash.python_location.line) == ("SIGSEGV", "second_of", 5)
 
 
+def test_trying_out_the_parking_does_not_look_like_it(monkeypatch):
+    looked_parked, list_threads = [], procfs.thread_ids
+
+    def look_as_the_watcher_would(pid):
+        looked_parked.extend(map(procfs.is_parked, list_threads(pid)))
+        return list_threads(pid)
+
+    monkeypatch.setattr(procfs, "thread_ids", look_as_the_watcher_would)
+    assert procfs.shows_parking.__wrapped__()
+    assert set(looked_parked) == {False}
+
+
 @pytest.mark.slow
 def test_program_that_is_made_to_declare_a_tracer_goes_on_as_before():
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as cat:
