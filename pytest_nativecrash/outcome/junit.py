@@ -56,15 +56,13 @@ class JunitWriter:
             add_to_skipped(case.to_xml(), self._body(crashes))
         return "".join(ET.tostring(case.to_xml(), "unicode") for case in log.node_reporters_ordered)
 
-    def death(self, nodeid: str, crashes: Sequence[Crash], is_excused: bool) -> str:
-        """Write the testcase for a death that no process has reported."""
+    def death(self, nodeid: str, crashes: Sequence[Crash], tag: str) -> str:
+        """Write the testcase for a death that no process has reported. The tag "skipped" is for a known one."""
         from ..report.headline import headline
         from .known import xfail_reason
 
-        if is_excused:
-            return self.problem(nodeid, xfail_reason(crashes[0]), self._body(crashes), "skipped")
-        tag = "failure" if crashes[0].phase == "call" else "error"
-        return self.problem(nodeid, headline(crashes[0]), self._body(crashes), tag)
+        message = xfail_reason(crashes[0]) if tag == "skipped" else headline(crashes[0])
+        return self.problem(nodeid, message, self._body(crashes), tag)
 
     def problem(self, nodeid: str, message: str, body: str | None = None, tag: str = "error") -> str:
         classname, name = junit_names(self._config, nodeid)

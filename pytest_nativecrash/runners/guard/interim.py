@@ -106,7 +106,9 @@ class RunSoFar:
             from ...outcome.stand_ins import stand_in_id
             from ...report.packing import Packer
 
-            cases.append(writer.death(stand_in_id(crashes[0]), crashes, all(crash.known for crash in crashes)))
+            is_known, is_in_call = all(crash.known for crash in crashes), crashes[0].phase == "call"
+            tag = "skipped" if is_known else "failure" if is_in_call else "error"
+            cases.append(writer.death(stand_in_id(crashes[0]), crashes, tag))
             properties += Packer().properties(crashes)
         count = "" if self._planned is None else f" Tests finished: {len(self._finished)} of {self._planned}."
         cases += [writer.problem(nodeid, f"{ending} while this test was running.{count}") for nodeid in running]

@@ -72,7 +72,8 @@ def report_what_is_left(
     if (fails or is_excused) and (path := junit_path(config)):
         try:
             writer = JunitWriter(config)
-            cases = [writer.death(stand_in_id(each.crash), each.crashes, is_excused) for each in unlogged]
+            tag = "skipped" if is_excused else "error"
+            cases = [writer.death(stand_in_id(each.crash), each.crashes, tag) for each in unlogged]
             cases += [writer.problem(NOT_RUN, early_end)] if early_end else []
             _write_junit(path, writer, None if reported else reports, cases, crashes)
         except Exception as error:
