@@ -4,17 +4,9 @@ from __future__ import annotations
 
 import re
 import shlex
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ..installation import IS_FREE_THREADED
-
-#: Python's own allocator hides its blocks from valgrind. A free-threaded Python will not start without it.
-VALGRIND_ENV = {} if IS_FREE_THREADED else {"PYTHONMALLOC": "malloc"}
-#: Without the first option, CPython's harmless reads of uninitialised memory bury the report.
-VALGRIND_OPTIONS = ("--undef-value-errors=no", "--fair-sched=yes", "--num-callers=30")
-_GDB_OPTION = "--native-crash-gdb="
 # PowerShell splits a word that begins with a single dash at a dot or a colon.
 _PLAIN_ON_WINDOWS = re.compile(r"(?!-(?!-).*[.:])[\w.:/\\=+-]+")
 # PowerShell or cmd.exe would act on these even between double quotes.
@@ -38,35 +30,20 @@ class Rerun:
     on_windows: bool = False
     #: These variables of the run decide whether a fault shows, such as `LD_PRELOAD`.
     env: Mapping[str, str] = field(default_factory=dict)
-    #: The word `python` may name a script such as pyenv's shim, which a tool would examine in place of Python.
-    python: str = sys.executable
     #: These words start pytest.
     launcher: tuple[str, ...] = ("pytest",)
 
     def with_plugin(self, name: str) -> Rerun:
         return replace(self, options=("-p", name, *self.options))
 
-    def command(self, flag: str | None = "--native-crash", env: Mapping[str, str] | None = None) -> str:
-        """Write the command with one of our flags, or with None if another tool is to watch the tests."""
+    def command(self, flag: str = "--native-crash", env: Mapping[str, str] | None = None) -> str:
+        """Write the command, with that flag of ours for pytest and with those variables added."""
         added = [name for name in env or {} if name not in self.env]
         env = {**self.env, **(env or {})}
         if self.is_program:
             return shell_line(["pytest-nativecrash", "run", *self.options, *self.targets], env, self.on_windows, added)
-        keeps_gdb_mode = flag is not None and not flag.startswith(_GDB_OPTION)
-        options = [option for option in self.options if keeps_gdb_mode or not option.startswith(_GDB_OPTION)]
-        words = [*self.launcher, *([flag] if flag else []), *options, *self.targets]
+        words = [*self.launcher, flag, *self.options, *self.targets]
         return shell_line(words, env, self.on_windows, added)
-
-    def under_valgrind(self) -> str:
-        words = ["valgrind", "-q", *VALGRIND_OPTIONS, self.python]
-        if self.is_program:
-            return shell_line([*words, *self.targets], {**self.env, **VALGRIND_ENV}, self.on_windows)
-        return replace(self, launcher=(*words, "-m", "pytest")).command(None, VALGRIND_ENV)
-
-    def under_debugger(self, debugger: Sequence[str]) -> str:
-        """Write a program's command. Its variables follow the debugger, which must not preload their libraries."""
-        variables = ["env", *(f"{name}={value}" for name, value in self.env.items())] if self.env else []
-        return shell_line([*debugger, *variables, self.python, *self.targets], None, self.on_windows)
 
 
 def shell_line(
@@ -112,6 +89,3 @@ def quoted_for_powershell(word: str) -> str:
 def _single_quoted(text: str) -> str:
     """Quote a text for PowerShell, which takes typographic quotes for quotes too."""
     return "'" + _SINGLE_QUOTE.sub(r"\g<0>\g<0>", text) + "'"
-
-
-quoted_for_cmd = quoted_for_powershell

@@ -18,7 +18,7 @@ from urllib.parse import quote, unquote
 
 from ..evidence import Evidence
 from ..model import Crash, Frame
-from .command import quoted_for_cmd
+from .command import quoted_for_powershell
 from .signature import generalised
 
 MASK = "***"
@@ -218,8 +218,8 @@ def _rewritten_shell_line(line: str, edit: Callable[[str, Iterable[_Span]], str]
         new = word if _NODE_ID.match(word) else edit(word, spans)
         if new == word:
             replacements.append(original)
-        elif original.startswith('"') and not re.search(r"[$`]", new):  # Both cmd.exe and a POSIX shell read this.
-            replacements.append(quoted_for_cmd(new))
+        elif original.startswith('"') and not re.search(r"[$`]", new):  # Both PowerShell and a POSIX shell read this.
+            replacements.append(quoted_for_powershell(new))
         else:
             # The name of an assignment must stay outside the quotes.
             name = match[1] if (match := _ASSIGNMENT.match(original)) and new.startswith(match[1]) else ""

@@ -166,7 +166,7 @@ class Trials:
         self,
         scenario: Scenario | None,
         env: Mapping[str, str] | None = None,
-        flag: str | None = "--native-crash",
+        flag: str = "--native-crash",
         checks: Sequence[str] | None = None,
     ) -> str:
         """Write the same rerun for the user's shell, or without a scenario the whole run."""

@@ -1,21 +1,18 @@
 """Commands for a program that is no test, and for the Windows shell."""
 
 import subprocess
-import sys
-from dataclasses import replace
 
 import pytest
 
 from pytest_nativecrash import Frame, Thread
 from pytest_nativecrash.analysis import analyse
-from pytest_nativecrash.analysis.command import VALGRIND_OPTIONS, Rerun
+from pytest_nativecrash.analysis.command import Rerun
 from pytest_nativecrash.evidence import Evidence
 from pytest_nativecrash.process.invocation import Invocation
 
-from ..support import FREE_THREADED, need
+from ..support import need
 
-MALLOC = "" if FREE_THREADED else "PYTHONMALLOC=malloc "
-PROGRAM = Rerun(("--timeout=5",), ("train.py", "two words"), is_program=True, on_windows=False, python="/v/python")
+PROGRAM = Rerun(("--timeout=5",), ("train.py", "two words"), is_program=True)
 
 
 def fault(function, library):
@@ -34,11 +31,11 @@ def fault(function, library):
         ),
         (
             fault("malloc", "libc.so.6"),
-            f"{MALLOC}valgrind -q {' '.join(VALGRIND_OPTIONS)} /v/python train.py 'two words'",
+            "pytest-nativecrash run --timeout=5 --check=memory train.py 'two words'",
         ),
         (
             Evidence(signal="SIGSEGV"),
-            "gdb -batch -ex run -ex 'thread apply all bt' --args /v/python train.py 'two words'",
+            "pytest-nativecrash run --trace --timeout=5 train.py 'two words'",
         ),
     ],
 )
@@ -61,26 +58,15 @@ def test_a_jax_program_is_told_the_line_to_add():
     ],
 )
 def test_a_windows_command_that_only_powershell_reads_says_so(target, written):
-    assert Rerun(targets=(target,), on_windows=True).command(None) == f"pytest {written}"
+    assert Rerun(targets=(target,), on_windows=True).command() == f"pytest --native-crash {written}"
 
 
 def test_powershell_keeps_the_users_variables_and_drops_the_advised_one():
     rerun = Rerun(on_windows=True, env={"PYTHONMALLOC": "debug"})
-    assert rerun.command(None, {"OMP_NUM_THREADS": "1"}) == (
-        "$env:PYTHONMALLOC = 'debug'; $env:OMP_NUM_THREADS = '1'; pytest; $env:OMP_NUM_THREADS = $null  # PowerShell"
+    assert rerun.command(env={"OMP_NUM_THREADS": "1"}) == (
+        "$env:PYTHONMALLOC = 'debug'; $env:OMP_NUM_THREADS = '1'; pytest --native-crash; "
+        "$env:OMP_NUM_THREADS = $null  # PowerShell"
     )
-
-
-def test_a_gdb_mode_gives_way_to_the_advised_one_and_to_valgrind():
-    rerun = Rerun(("--native-crash-gdb=off",), ("t.py",), on_windows=False)
-    assert rerun.command() == "pytest --native-crash --native-crash-gdb=off t.py"
-    assert rerun.command("--native-crash-gdb=attach") == "pytest --native-crash-gdb=attach t.py"
-    assert rerun.under_valgrind().endswith(f"{sys.executable} -m pytest t.py")
-
-
-def test_gdb_does_not_preload_the_programs_libraries():
-    rerun = replace(PROGRAM, env={"LD_PRELOAD": "libasan.so"})
-    assert rerun.under_debugger(["gdb", "--args"]).startswith("gdb --args env LD_PRELOAD=libasan.so /v/python")
 
 
 def test_a_notebook_is_run_from_its_first_cell():

@@ -21,11 +21,11 @@ def test_words_and_variables_reach_the_program(shell, tmp_path):
     if not shutil.which(shell):
         pytest.skip(f"needs {shell}")
     program = tmp_path / "show it.py"
-    program.write_text("import json, os, sys; print(json.dumps([os.environ.get('SWITCH'), *sys.argv[1:]]))")
+    program.write_text("import json, os, sys; print(json.dumps([os.environ.get('SWITCH'), *sys.argv[2:]]))")
     launcher = (sys.executable, str(program))
-    lines = [Rerun(targets=WORDS, launcher=launcher, on_windows=True).command(None, {"SWITCH": "it's $on"})]
+    lines = [Rerun(targets=WORDS, launcher=launcher, on_windows=True).command(env={"SWITCH": "it's $on"})]
     simple = tuple(word for word in WORDS if word and '"' not in word and word != "my tests\\")
-    lines.append(Rerun(targets=simple, launcher=launcher, on_windows=True).command(None))
+    lines.append(Rerun(targets=simple, launcher=launcher, on_windows=True).command())
     script = base64.b64encode("\n".join(lines).encode("utf-16-le")).decode()
     command = [shell, "-NoProfile", "-NonInteractive", "-EncodedCommand", script]
     output = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=120, check=True).stdout
