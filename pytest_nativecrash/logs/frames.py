@@ -94,6 +94,8 @@ _NO_NAME = re.compile(
     r"\?*$|[<(]?[Uu]nknown(?:$|[ >)])|<?-?0x[0-9a-f]+>?$|(?:0|n/a|<null>|<redacted>)$"
     r"|_*lldb_unnamed_sym|GCC_except_table"
 )
+# These stand for the start of the library, so that the distance from it is the offset.
+_LIBRARY_BASE = re.compile(r"$|0x[0-9a-f]+$|<unknown")
 _PLACE = re.compile(r":(\d{1,9})(?::\d{1,9})?$")
 _IS_BINARY = re.compile(rf"{_BINARY}(?::(\d{{1,20}}))?$")
 _IS_SOURCE = re.compile(rf"(?::[\d?]{{1,9}}|{_SOURCE})$")
@@ -235,6 +237,6 @@ def _frame(symbol: str, parts: dict[str, str]) -> Frame:
     # glibc names a symbol only if its size covers the address, so its `exact` distance is never too far.
     amount = parts.get("distance", "0")
     distance = int(amount, 16 if "x" in amount else 10)
-    if library and (_NO_NAME.match(symbol) or symbol == library) and offset is None:
+    if library and offset is None and (_LIBRARY_BASE.match(symbol) or symbol == library):
         symbol, offset = "", int(parts["exact"], 16) if "exact" in parts else distance or None
     return native(symbol, library=library, offset=offset, place=place, distance=distance)

@@ -64,6 +64,8 @@ def cues_by_line(text: str, cues: frozenset[bytes]) -> list[bytes]:
     # Without their digits, most lines of a log are the same as some other.
     distinct = dict.fromkeys(lines)
     words = (b" %b " % LINE_END).join(distinct).split()
+    if cues.intersection(words) <= {LINE_END}:
+        return [b""] * len(lines)
     found = map(bytes.strip, b" ".join(filter(cues.__contains__, words)).split(LINE_END))
     return list(map(dict(zip(distinct, found, strict=True)).__getitem__, lines))
 

@@ -208,6 +208,6 @@ SHAPES = (
     Format("stack", "backtrace Backtrace BACKTRACE trace Trace TRACE stacktrace Stacktrace StackTrace dump "
            "CapturedTraceback", rf"(?P<rust>stack backtrace:$)|\b{STACK_HEADING}\b(?:.{{0,60}}|.{{0,300}}:)$",
            role=Role.STACK, unless=_CODE, is_first_frame=True, needs_frames=True, may_survive=True, amend=_judge_stack,
-           layout=Layout(patience=3, ends=r"(?!(?i:stack|back|call))(?:[A-Za-z]+:? ){3}")),
+           layout=Layout(patience=3, frames="(?!0x)", ends=r"(?!(?i:stack|back|call))(?:[A-Za-z]+:? ){3}")),
 )
 # fmt: on

@@ -304,7 +304,7 @@ class Trace:
             if "sig" in text and (argument := _SIGNAL_ARGUMENT.search(text)):
                 self._thread(self._current).signal = signals.named(argument[1])
         # Only a label that is no mere number shows that an unreadable line was meant as a frame.
-        if not line.frame and (is_first or text[0].isdigit()):
+        if not line.frame and (text[0].isdigit() or (is_first and line.number != 0)):
             return False
         if self._stack.is_followed_by(line):
             self._stack = Stack()

@@ -415,3 +415,13 @@ def test_ucx_drops_the_neighbours_name_after_its_own_frames_are_cut_off():
         =================================
     """)
     assert evidence.frames == tuple(Frame(function=name, library="/a.so") for name in ("load", None, "work"))
+
+
+def test_distance_from_an_unnamed_function_is_no_offset():
+    evidence = read("thread #1, stop reason = signal SIGSEGV\nframe #0: 0x00007f01 a.so`___lldb_unnamed_symbol7 + 19")
+    assert evidence.frames == (Frame(library="a.so"),)
+
+
+@pytest.mark.parametrize("start", ["noise\n" * 5 + "Stack trace:", "[bt] (0) 1 a.so [bt] (1) 2 a.so"])
+def test_frames_that_lost_their_start_to_another_process_are_not_read(start):
+    assert read(f"Segmentation fault: 11\n{start}\n" + "0x000000010a1bbe61 load + 30\n" * 2).frames == ()
