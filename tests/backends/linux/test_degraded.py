@@ -87,13 +87,12 @@ def test_gdb_steps_in_for_a_missing_unwinder(project):
 @both_modes
 def test_system_without_the_hold(project, mode):
     run = project.write(CRASH).run(mode, env={"PYTEST_NATIVECRASH_PORTABLE": "1"})
-    assert_all_but_native_frames(run, "read on Linux")
+    assert_all_but_native_frames(run, "read only on Linux")
 
 
-def test_without_capture_the_frames_give_the_kind(project):
+def test_without_capture_the_kind_and_the_message_are_found(project):
     run = project.write("from faults import lib\ndef test_it(): lib.pure_virtual()").run(GUARD, "-s")
-    assert (run.crash().kind, run.crash().message) == ("pure-virtual", None)
-    assert "--capture=fd" in run.failure("test_it").text
+    assert (run.crash().kind, run.crash().message) == ("pure-virtual", "pure virtual method called")
     assert "pure virtual method called" in run.output
 
 
