@@ -121,8 +121,13 @@ def _gil_not_held(case: Case) -> Iterator[Advice]:
         )
 
 
+def _miscounts(case: Case) -> bool:
+    # Python's debug allocator notices a write past a block while it frees an object, which is then innocent.
+    return miscounts_references(case.kind, case.evidence) and "trailing pad byte" not in (case.evidence.message or "")
+
+
 def _reference_count(case: Case) -> Iterator[Advice]:
-    if miscounts_references(case.kind, case.evidence):
+    if _miscounts(case):
         lead = (
             "Python came upon a broken object while collecting or freeing. The usual cause is an earlier Py_DECREF "
             "too many, or a Py_INCREF too few, in an extension. To find it"
@@ -164,7 +169,7 @@ def _numba_boundscheck(case: Case) -> Iterator[Advice]:
 
 
 def _heap_check(case: Case) -> Iterator[Advice]:
-    explained = lacks_gil(case.kind, case.evidence) or miscounts_references(case.kind, case.evidence)
+    explained = lacks_gil(case.kind, case.evidence) or _miscounts(case)
     if case.kind == "heap-corruption" and not explained:
         lead = "The heap was damaged earlier; this stack shows where that was noticed. To find the stray write"
         yield from case.check("heap-check", lead, "memory")
@@ -172,7 +177,7 @@ def _heap_check(case: Case) -> Iterator[Advice]:
 
 def _dangling_pointer(case: Case) -> Iterator[Advice]:
     evidence = case.evidence
-    is_explained = lacks_gil(case.kind, evidence) or miscounts_references(case.kind, evidence)
+    is_explained = lacks_gil(case.kind, evidence) or _miscounts(case)
     if case.kind != "segfault" or is_explained or evidence.in_jit_code:
         return
     is_finalising = any(_FINALISER.search(frame.function or "") for frame in evidence.frames)

@@ -119,11 +119,17 @@ class PytestLauncher(Launcher):
         """Show that a child under valgrind is alive, when it has been silent for long."""
         progress, began, last = self.shared.progress, time.monotonic(), 0.0
         while not has_ended.wait(_PROGRESS_SECONDS):
-            if progress.test_began == last and progress.phase != Phase.SESSION and not progress.interactive:
-                place = progress.nodeid or Phase(progress.phase).name.lower()
+            # xdist's controller begins no test, but notes its workers' reports.
+            is_controller = progress.phase == Phase.SESSION
+            mark = self.shared.journal.size() if is_controller else progress.test_began
+            if mark == last and not progress.interactive:
+                place = "the workers" if is_controller else progress.nodeid or Phase(progress.phase).name.lower()
                 # pytest's line of dots is unfinished while a test runs.
-                _say(f"still under valgrind after {time.monotonic() - began:.0f} s, at {place!r}", "\n" if last else "")
-            last = progress.test_began
+                _say(
+                    f"still under valgrind after {time.monotonic() - began:.0f} s, at {ascii(place)[1:-1]}",
+                    "\n" if last else "",
+                )
+            last = mark
 
 
 def _say(text: str, lead: str = "") -> None:

@@ -37,7 +37,7 @@ def test_heap_damage_belongs_to_the_test_that_did_it(project, flags):
         "test_in_fixture": ("heap-corruption", "teardown"),
         "test_pythons_block": ("heap-corruption", "call"),
     }
-    advice = by_id(run.crash("test_in_cycle").advice)
+    advice = by_id(run.crash("test_pythons_block").advice)
     assert CHECK + "heap" in advice["rerun"].command
     assert "MALLOC" not in advice["rerun"].command
     assert advice["heap-check"].command.count(CHECK) == advice["heap-check"].command.count(CHECK + "memory") == 1
