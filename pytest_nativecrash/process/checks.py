@@ -8,6 +8,7 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from ..installation import IS_FREE_THREADED
 from .debug_log import ignoring
 from .stdlib import ctypes, open, os, shutil, signal, subprocess, tempfile
 
@@ -19,7 +20,6 @@ _SLOWDOWNS = {"gc": 5, "memory": 50, "threads": 100}
 
 _GLIBC_CHECKS = {"MALLOC_CHECK_": "3", "MALLOC_PERTURB_": "165"}
 _GLIBC_CHECKER = "libc_malloc_debug.so.0"
-_IS_FREE_THREADED = "t" in getattr(sys, "abiflags", "")
 #: This passes the options of a valgrind that the user has started on to the processes that start ours.
 _USERS_OPTIONS = "PYTEST_NATIVECRASH_VALGRIND"
 _PROBE_SECONDS = 120
@@ -57,7 +57,7 @@ def start_for(checks: Collection[str], folder: str, suppressions: Sequence[str],
     if not (tool := tool_for(checks)):
         return Start([], _debug_allocators(env) if "heap" in checks else {})
     # Python's own allocator hides its blocks from memcheck. A free-threaded Python will not start without it.
-    added = {} if _IS_FREE_THREADED or tool != "memcheck" else {"PYTHONMALLOC": "malloc"}
+    added = {} if IS_FREE_THREADED or tool != "memcheck" else {"PYTHONMALLOC": "malloc"}
     users = [*env.get("VALGRIND_OPTS", "").split(), *shlex.split(env.get(_USERS_OPTIONS, ""))]
     # Without fair scheduling, one thread runs to its end before another starts, and a spinning one starves the rest.
     # Each `malloc` and `free` takes a stack, so deeper ones cost time.
@@ -145,7 +145,7 @@ def why_impossible(checks: Collection[str]) -> str | None:
     """Say why these checks cannot run here, without starting anything."""
     if "threads" in checks and (others := sorted({"heap", "memory"}.intersection(checks))):
         return f"{others[0]} and threads cannot be combined, since each needs its own allocator; run them in turn"
-    if "threads" in checks and _IS_FREE_THREADED:
+    if "threads" in checks and IS_FREE_THREADED:
         return "threads cannot follow the locks of a free-threaded Python; build with -fsanitize=thread instead"
     if (tool := tool_for(checks)) and not shutil.which("valgrind"):
         return f"this needs valgrind (its tool {tool}), which is not on PATH; heap and gc need nothing installed"

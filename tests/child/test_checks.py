@@ -106,15 +106,17 @@ def memcheck(hidden_project):  # noqa: F811
         def test_hangs(): time.sleep(600)
         @pytest.mark.isolate
         def test_dies(): lib.read_view(lib.copy_of(b"") + 8); lib.gives_up()
+        @pytest.mark.forked
+        def test_forked(): lib.copy_of(b"in a fork")
     """)
-    flags = "-onative_crash_suppressions=ours.supp", "-ppytest_timeout", "--assert=plain"
+    flags = "-onative_crash_suppressions=ours.supp", "-ppytest_timeout", "-ppytest_forked", "--assert=plain"
     return project.run(CHECK + "memory", *flags, timeout=900)
 
 
 def test_memory_fails_exactly_the_guilty_tests(memcheck):
     failed = {name for name, outcome in memcheck.outcomes.items() if outcome != "passed"}
     guilty = {"test_import", "test_stale", "test_again", "test_teardown", "test_fork", "test_isolated"}
-    guilty |= {"test_hangs", "test_dies"}
+    guilty |= {"test_hangs", "test_dies", "test_forked"}
     assert (memcheck.status, failed) == (1, guilty), memcheck.output
     assert memcheck.outcomes["test_after_import"] == "passed"
 
