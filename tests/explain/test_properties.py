@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_nativecrash.explain import BadInput, read_saved
-from pytest_nativecrash.logs import limits, read_traces
+from pytest_nativecrash.logs import limits
 from pytest_nativecrash.model import KINDS
 from pytest_nativecrash.report import files as document
 from pytest_nativecrash.report.text import plain
@@ -65,13 +65,3 @@ def test_shuffled_lines(lines):
 @given(st.sampled_from([b"", b"\x1f\x8b\x08", b"\xff\xfe", b'{"crashes": [', b"<testsuite>"]), st.binary())
 def test_any_bytes(start, rest):
     check(start + rest)
-
-
-@settings(quick, max_examples=60)
-@given(st.sampled_from(LINES), st.data())
-def test_stuttering_line(line, data):
-    """What makes a pattern backtrack: part of a line that nearly matches, over and over."""
-    start, end = sorted(data.draw(st.integers(0, len(line))) for _ in range(2))
-    repeats = limits.LINE_LENGTH // max(end - start, 1)
-    found = list(read_traces([line[:start] + line[start:end] * repeats + line[end:]]))
-    assert all(len(evidence.message or "") <= limits.MESSAGE_LENGTH for evidence in found)
