@@ -122,6 +122,17 @@ class HeldTeardowns:
             self._on_complete(node)
 
 
+def tolerate_death_of(node: Any) -> None:
+    """Let the scheduler send tests to a worker that has just died. xdist hands them out again once it learns that."""
+    send = node.sendcommand
+
+    def send_if_alive(name: str, **arguments: object) -> None:
+        with ignoring(OSError):
+            send(name, **arguments)
+
+    node.sendcommand = send_if_alive
+
+
 def process_of(node: Any) -> Any:
     """Give the worker's `Popen`, if it is a child of this process."""
     spec = node.gateway.spec

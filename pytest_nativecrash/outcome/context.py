@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import pytest
 
 from ..integration.options import invocation_of
-from ..model import Context, Crash
 from ..process.journal import Death
+
+if TYPE_CHECKING:
+    from ..model import Context, Crash
 
 # A record may come from anywhere, so it can set nothing that loads code or writes a file.
 _OPTION = re.compile(r"--(?:randomly-seed|hypothesis-seed|native-crash-check|native-crash-timeout)=[\w.,+-]+")
@@ -18,12 +21,12 @@ _VARIABLE = re.compile(r"(?:PYTHONHASHSEED|PYTHONMALLOC|PYTHONDEVMODE|MALLOC_CHE
 _TESTS_BEFORE_A_FINDING = 200
 
 
-@dataclass
 class Past:
     """Lists the tests that this process has begun itself, and the test files that it has imported."""
 
-    tests: list[str] = field(default_factory=list)
-    files: dict[str, None] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.tests: list[str] = []
+        self.files: dict[str, None] = {}
 
 
 PAST = pytest.StashKey[Past]()
@@ -31,6 +34,8 @@ PAST = pytest.StashKey[Past]()
 
 def with_context(config: pytest.Config, crash: Crash, death: Death | None) -> Crash:
     """Add the context to a crash of `death`, or without one to a crash that this process has survived."""
+    from ..model import Context  # A run without a crash does not pay for this import.
+
     if crash.context:
         return crash
     past = config.stash.get(PAST, Past())

@@ -19,7 +19,7 @@ from ...process.forking import callers, has_own_threads, is_our_fork
 from ...process.shared_state import SharedState
 from ...process.status import Stage
 from ...process.stdlib import ctypes, faulthandler, mmap, os, signal, socket, time
-from ..portable.handlers import LAST_SIGNALS, dump_at
+from ..portable.handlers import LAST_SIGNALS, dump_at, handler_of
 from .dumps import WAKE
 from .libc import EXIT_SIGNAL, FAULTS, PARK_MARKER, PARKED_SIGNALS, PR_SET_PTRACER, die_with_parent, libc
 from .procfs import fatal_signal_blocked, parked_thread, shows_parking
@@ -132,13 +132,14 @@ class Hold(Handlers):
         libc["__cxa_atexit"](libc["raise"], ctypes.c_void_p(EXIT_SIGNAL), None)
 
     def check(self) -> None:
-        die_with_parent()  # The kernel forgets this when a test changes the process's user.
+        if backend.may_change_user:
+            die_with_parent()  # The kernel forgets this when a test changes the process's user.
         if not self._socket.is_intact():
             self._socket.reopen()
             if self._dump_file and not self._dump_file.is_intact():
                 self._dump_file.reopen()
             self.arm()
-        elif _action_of(signal.SIGTERM).handler == _DEFAULT:  # Python leaves it so after its own handler.
+        elif not handler_of(signal.SIGTERM):  # Python leaves it so after its own handler.
             self._catch_termination()
         # The tracer may have stepped aside for a debugger that the last test started.
         self._ask_for_tracer(again=bool(self._shared and self._shared.watcher.why_untraced))
@@ -158,7 +159,7 @@ class Hold(Handlers):
 
     def _ask_for_tracer(self, again: bool = False) -> None:
         """Wait until this process is traced, if a library has newly taken a fault signal, or if `again` says so."""
-        if self._looks_for_handlers and any(_action_of(number).handler not in self._own_handlers for number in FAULTS):
+        if self._looks_for_handlers and not all(map(self._own_handlers.__contains__, map(handler_of, FAULTS))):
             if os.getpid() != self._pid:  # Native code has forked this process.
                 return
             self._looks_for_handlers, again = False, True

@@ -22,7 +22,7 @@ _DUMP_SECONDS = 0.5
 _DUMPED_SIGNALS = (*LAST_SIGNALS, "SIGTERM", _DUMP_SIGNAL)
 
 # Unlike `signal.getsignal`, this also sees the handlers of native code. It gives None for the default action.
-_handler_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+handler_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 #: The address of faulthandler's handler, for each signal that `dump_at` has given to it.
 _registered: dict[int, int] = {}
 
@@ -72,12 +72,12 @@ def dump_at(names: Iterable[str], descriptor: int) -> None:
     """
     if backend.has_signals:
         for number in (signal.Signals[name] for name in names):
-            if _handler_of(number) in (None, _registered.get(number)):
+            if handler_of(number) in (None, _registered.get(number)):
                 if not _registered:
                     os.register_at_fork(after_in_child=_stop_dumping)
                 faulthandler.unregister(number)  # It does not notice when its handler has been replaced.
                 faulthandler.register(number, descriptor, chain=True)
-                _registered[number] = _handler_of(number)
+                _registered[number] = handler_of(number)
 
 
 def _stop_dumping() -> None:
@@ -87,7 +87,7 @@ def _stop_dumping() -> None:
     """
     if backend.has_signals:
         for number, handler in _registered.items():
-            if _handler_of(number) == handler:
+            if handler_of(number) == handler:
                 faulthandler.unregister(number)
 
 

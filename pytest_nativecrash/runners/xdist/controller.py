@@ -15,7 +15,7 @@ from ...integration.hooks import hook_without, outermost
 from ...integration.options import invocation_of
 from ...integration.reporting import write_line
 from ...integration.serialize import is_subtest, phase_of
-from ...integration.xdist_session import HeldTeardowns, XdistSession, has_said_goodbye, process_of
+from ...integration.xdist_session import HeldTeardowns, XdistSession, has_said_goodbye, process_of, tolerate_death_of
 from ...model import Crash
 from ...outcome.ending import death_of
 from ...outcome.results import results_of
@@ -63,6 +63,7 @@ class Controller:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         self._nodes[node.gateway.id] = node
+        tolerate_death_of(node)
         if process_of(node):
             worker = self._workers[node] = LocalWorker(self._config, node, self._folder)
             self._addresses[node] = worker.shared.address

@@ -127,3 +127,16 @@ def test_hook_for_crashed_tests_is_called(project, action, totals):
     run = project.run(GUARD, *XDIST, "-p", "rerunfailures")
     assert project.read("heard") == "test_it.py::test_it\n"
     assert (run.totals, len(run.crashes)) == (totals, 1)
+
+
+def test_worker_that_dies_just_before_it_is_sent_its_tests(project):
+    conftest = """
+        def pytest_xdist_node_collection_finished(node):
+            if node.gateway.id == "gw0":
+                node.gateway._io.popen.kill()
+                node.gateway._io.popen.wait()
+    """
+    project.write(conftest, "conftest.py").write("def test_1(): pass\ndef test_2(): pass")
+    run = project.run(GUARD, "-p", "xdist", "-n1")
+    assert "INTERNALERROR" not in run.output
+    assert (run.outcomes["test_1"], run.outcomes["test_2"]) == ("passed", "passed")
