@@ -17,7 +17,7 @@ from ..portable.monitor import PollingMonitor
 from .api import BREAKPOINT, ExceptionRecord, is_x86_64, kernel32
 from .debugger import Debugger
 from .job import Job, job_name
-from .process import Fault, Process
+from .process import Fault, Process, can_find_faults
 
 if TYPE_CHECKING:
     from .reader import ProcessReader
@@ -67,7 +67,7 @@ class WindowsMonitor(PollingMonitor):
         with ignoring(OSError):
             target = self._targets[watched.pid] = _Target(Process(watched.pid))
             # A process may wait for us only if we could find its dying thread.
-            watched.shared.watcher.attached = is_x86_64() and any(target.process.threads())
+            watched.shared.watcher.attached = is_x86_64() and can_find_faults()
             target.job = Job(target.process.handle, job_name(watched.pid, watched.shared.folder))
 
     def admit(self, watched: Watched) -> None:

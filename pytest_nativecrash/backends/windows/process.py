@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import struct
+from _thread import start_new_thread
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ...process.stdlib import ctypes, os
+from ...process.stdlib import ctypes, os, time
 from .api import DWORD, HANDLE, QWORD, SIZE, Context, ExceptionRecord, checked, kernel32, ntdll
 
 _PROCESS_ALL_ACCESS = 0x1FFFFF
@@ -20,6 +21,7 @@ _MOST_THREADS, _MOST_MODULES, _LONGEST_PATH, _LONGEST_ENVIRONMENT = 10_000, 8192
 # `Sleep` keeps its interval in its own frame, as a negative count of 100 ns. Its argument lies a few frames above.
 _TICKS_IN_MILLISECOND = 10_000
 _SLEEP_FRAMES_BYTES, _DISPATCHER_BYTES = 1024, 1 << 16
+_TRIAL_MILLISECONDS, _TRIAL_SECONDS = 53, 5
 # These offsets lead from a process's environment block, through its parameters, to its variables.
 _PARAMETERS, _VARIABLES = 0x20, 0x80
 
@@ -141,14 +143,19 @@ class Process:
     def find_fault(self) -> Fault | None:
         """Look for a thread that sleeps in the exception filter that `handlers.py` has installed."""
         for tid, context in self.contexts():
-            top = self.read(context.rsp, _SLEEP_FRAMES_BYTES)
-            for (word,) in struct.iter_unpack("q", top[: len(top) // 8 * 8]):
-                milliseconds, rest = divmod(-word, _TICKS_IN_MILLISECOND)
+            for milliseconds in self.sleep_intervals(context):
                 # The interval has only the low half of the address.
-                distance = (milliseconds - context.rsp) % 2**32
-                if not rest and 0 < milliseconds < 2**32 and (fault := self._fault_at(tid, context.rsp, distance)):
+                if fault := self._fault_at(tid, context.rsp, (milliseconds - context.rsp) % 2**32):
                     return fault
         return None
+
+    def sleep_intervals(self, context: Context) -> Iterator[int]:
+        """Yield the numbers near the top of a thread's stack that may be what it has given to `Sleep`."""
+        top = self.read(context.rsp, _SLEEP_FRAMES_BYTES)
+        for (word,) in struct.iter_unpack("q", top[: len(top) // 8 * 8]):
+            milliseconds, rest = divmod(-word, _TICKS_IN_MILLISECOND)
+            if not rest and 0 < milliseconds < 2**32:
+                yield milliseconds
 
     def _fault_at(self, tid: int, stack_pointer: int, distance: int) -> Fault | None:
         """Read the EXCEPTION_POINTERS that lie this far up the stack, if that is what is there."""
@@ -160,6 +167,28 @@ class Process:
         size = ctypes.sizeof(ExceptionRecord)
         record = ExceptionRecord.from_buffer_copy(self.read(pointers[0], size).ljust(size, b"\0"))
         return Fault(tid, record, Context.aligned(self.read(pointers[1], ctypes.sizeof(Context))))
+
+
+@functools.cache
+def can_find_faults() -> bool:
+    """Try the search on a sleeping thread of our own. A dying thread that it missed would sleep for weeks."""
+    is_done = False
+
+    def sleep() -> None:
+        while not is_done:
+            kernel32.Sleep(_TRIAL_MILLISECONDS)
+
+    start_new_thread(sleep, ())
+    deadline = time.monotonic() + _TRIAL_SECONDS
+    try:
+        with contextlib.closing(Process(os.getpid())) as process:
+            while time.monotonic() < deadline:
+                time.sleep(0.005)
+                if any(_TRIAL_MILLISECONDS in process.sleep_intervals(context) for _, context in process.contexts()):
+                    return True
+        return False
+    finally:
+        is_done = True
 
 
 def own_modules() -> list[Module]:
