@@ -151,7 +151,7 @@ def details(new_project):
 @pytest.fixture(scope="module")
 def traced(new_project):
     flags = "--native-crash-trace", "--native-crash-cores=cores", "--native-crash-memory=300M"
-    return run_in(new_project(TRACED), *flags, "-o", "native_crash_core_limit=200M")
+    return run_in(new_project(TRACED), *flags, "-o", "native_crash_core_limit=200")
 
 
 @pytest.mark.parametrize("name", DEATHS)
