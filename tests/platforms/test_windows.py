@@ -167,7 +167,7 @@ def test_culprit(suite, name):
 @pytest.mark.parametrize("name", DEATHS)
 def test_python_frames_follow_the_native_ones(suite, name):
     functions = [frame.function for frame in suite.crash(f"test_{name}").frames]
-    assert functions.index(name) < functions.index("call") == functions.index(f"test_{name}") - 1
+    assert functions.index(DEATHS[name][1]) < functions.index("call") == functions.index(f"test_{name}") - 1
 
 
 def test_each_death_fails_only_its_own_test(suite):
