@@ -6,6 +6,7 @@ The other backends derive from it. This file is loaded in every watched process,
 from __future__ import annotations
 
 import contextlib
+import math
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from ...process.launcher import WatchOptions
     from ...process.shared_state import SharedState
     from ...process.spec import Isolation
+
+_CPU_SECONDS_OF_A_FORK = 0.1
 
 
 class Portable:
@@ -55,8 +58,9 @@ class Portable:
     @contextlib.contextmanager
     def limited(self, isolation: Isolation) -> Iterator[str | None]:
         resource = stdlib.resource
-        # A new interpreter's start-up is not the test's time.
-        cpu = isolation.cpu_limit and isolation.cpu_limit + int(sum(resource.getrusage(resource.RUSAGE_SELF)[:2]))
+        # What the process has used so far is not the test's. The limit is in whole seconds, and a fork has used none.
+        used = math.ceil(sum(resource.getrusage(resource.RUSAGE_SELF)[:2]) - _CPU_SECONDS_OF_A_FORK)
+        cpu = isolation.cpu_limit and isolation.cpu_limit + used
         limits = ("mem_limit", resource.RLIMIT_DATA, isolation.mem_limit), ("cpu_limit", resource.RLIMIT_CPU, cpu)
         before, refusal = {}, None
         for name, kind, limit in limits:

@@ -6,7 +6,7 @@ from importlib import resources
 import jsonschema
 import pytest
 
-from ....support import GUARD, ISOLATE, blamed, by_id, native_line
+from ....support import GUARD, ISOLATE, blamed, native_line
 
 # call: kind, signal, culprit, part of the message
 FAULTS = {
@@ -76,10 +76,10 @@ def test_cause(run, call):
 
 
 @pytest.mark.parametrize("call", UNSEEN)
-def test_death_without_a_handler_says_how_to_get_its_stack(run, call):
-    crash = run.crash(name_of(call))
+def test_death_without_a_handler_says_how_to_get_its_stack(project, call):
+    crash = project.write(f"from faults import lib\ndef test_it(): lib.{call}").run(GUARD).crash()
     assert (crash.kind, crash.signal, crash.exit_status, crash.stack_source) == (*UNSEEN[call], "none")
-    assert by_id(crash.advice)["attach-gdb"].command == f"pytest --native-crash-gdb=attach {crash.nodeid}"
+    assert f"pytest --native-crash-trace {crash.nodeid}" in [advice.command for advice in crash.advice]
 
 
 def test_stack_starts_at_the_fault_and_runs_into_python(run):
