@@ -85,7 +85,8 @@ def start_for(checks: Collection[str], folder: str, suppressions: Sequence[str],
 def _debug_allocators(env: Mapping[str, str]) -> dict[str, str]:
     added = {"PYTHONMALLOC": "debug"}
     if version := _glibc_version():
-        added |= _GLIBC_CHECKS
+        # Filling each new block is slow for a suite that allocates much and uses little. MALLOC_PERTURB_=0 spares it.
+        added |= {**_GLIBC_CHECKS, "MALLOC_PERTURB_": env.get("MALLOC_PERTURB_", _GLIBC_CHECKS["MALLOC_PERTURB_"])}
         preloaded = env.get("LD_PRELOAD", "")
         if version >= (2, 34) and _GLIBC_CHECKER not in preloaded:  # Its checks have moved to a library of their own.
             added["LD_PRELOAD"] = f"{preloaded} {_GLIBC_CHECKER}".lstrip()
@@ -101,6 +102,8 @@ def _glibc_version() -> tuple[int, ...]:
 def without_own_variables(variables: Mapping[str, str], checks: Collection[str]) -> dict[str, str]:
     """Leave out what the checks and valgrind have put into an environment, since a rerun sets it again."""
     own = {"PYTHONMALLOC", *(_GLIBC_CHECKS if "heap" in checks else ())} if {"heap", "memory"} & {*checks} else set()
+    if variables.get("MALLOC_PERTURB_") != _GLIBC_CHECKS["MALLOC_PERTURB_"]:
+        own.discard("MALLOC_PERTURB_")
     kept = {name: value for name, value in variables.items() if name not in own}
     libraries = kept.get("LD_PRELOAD", "").replace(":", " ").split()
     users = [name for name in libraries if "/vgpreload_" not in name and not (own and name == _GLIBC_CHECKER)]

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from pytest_nativecrash import Crash
+from pytest_nativecrash.process.checks import start_for, without_own_variables
 
 from ..hidden import hidden_line, hidden_project  # noqa: F401
 from ..support import FREE_THREADED, ISOLATE, XDIST, blamed, by_id, need
@@ -41,6 +42,12 @@ def test_heap_damage_belongs_to_the_test_that_did_it(project, flags):
     assert CHECK + "heap" in advice["rerun"].command
     assert "MALLOC" not in advice["rerun"].command
     assert advice["heap-check"].command.count(CHECK) == advice["heap-check"].command.count(CHECK + "memory") == 1
+
+
+@pytest.mark.parametrize(("users", "kept"), [({}, {}), ({"MALLOC_PERTURB_": "0"}, {"MALLOC_PERTURB_": "0"})])
+def test_a_rerun_keeps_only_the_users_own_variables(users, kept):
+    environment = {**users, **start_for(["heap"], "", (), users).env}
+    assert without_own_variables(environment, ["heap"]) == kept
 
 
 @pytest.mark.skipif(FREE_THREADED, reason="Its collector waits for the heap to grow.")
