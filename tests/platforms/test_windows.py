@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import struct
 import subprocess
 import sys
 import sysconfig
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.skipif(sysconfig.get_platform() != "win-amd64", reason=
 UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.CDLL("ntdll"), "wine_get_version")
 # The limit also holds for imports, which are slow under Wine.
 LIMIT = 40 if UNDER_WINE else 10
+WINES_OWN_STREAM = 0xFFF0
 
 # ctypes would catch the exceptions, so each export is called as an extension's function is.
 FAULTS = """
@@ -276,13 +278,16 @@ def test_minidump_holds_the_exception_and_the_stack(traced):
     (path,) = [
         path for path in (traced.folder / "cores").iterdir() if path.name in by_id(crash.advice)["open-core"].command
     ]
-    dump = MinidumpFile.parse(str(path))
-    with dump.file_handle:
-        (exception,) = dump.exception.exception_records
-        (module,) = [module for module in dump.modules.modules if module.name.endswith("msvc.dll")]
-        (thread,) = [thread for thread in dump.threads.threads if thread.ThreadId == crash.threads[0].id]
-        dump.file_handle.seek(thread.Stack.MemoryLocation.Rva)
-        stack = dump.file_handle.read(thread.Stack.MemoryLocation.DataSize)
+    data = bytearray(path.read_bytes())
+    count, directory = struct.unpack_from("II", data, 8)
+    for entry in range(directory, directory + 12 * count, 12):
+        if struct.unpack_from("I", data, entry) == (WINES_OWN_STREAM,):  # The reader refuses what it does not know.
+            struct.pack_into("I", data, entry, 0)
+    dump = MinidumpFile.parse_bytes(data)
+    (exception,) = dump.exception.exception_records
+    (module,) = [module for module in dump.modules.modules if module.name.endswith("msvc.dll")]
+    (thread,) = [thread for thread in dump.threads.threads if thread.ThreadId == crash.threads[0].id]
+    stack = data[thread.Stack.MemoryLocation.Rva :][: thread.Stack.MemoryLocation.DataSize]
     record = exception.ExceptionRecord
     assert (exception.ThreadId, record.ExceptionCode_raw) == (thread.ThreadId, 0xC0000409)
     assert record.ExceptionAddress - module.baseaddress == int(crash.culprit.offset, 16)

@@ -107,7 +107,7 @@ class WindowsMonitor(PollingMonitor):
     def end_stuck(self, watched: Watched, known: Evidence) -> None:
         if not self._is_readable(watched):
             super().end_stuck(watched, known)
-            self._kill(watched.pid, 1)
+            self._kill(watched, 1)
         elif not self._end_if_dying(watched):
             self._read_and_kill(watched, None, known)
 
@@ -159,7 +159,7 @@ class WindowsMonitor(PollingMonitor):
             observation = observation._replace(evidence=replace(observation.evidence, notes=notes))
         watched.shared.observed.post(observation)
         watched.observed = True
-        self._kill(watched.pid, fault.record.code if fault else 1)
+        self._kill(watched, fault.record.code if fault else 1)
         for pid in self._debugger.attached & self.watched.keys():  # They may have stood at an event all this time.
             self.watched[pid].excuse(time.monotonic() - began)
 
@@ -178,8 +178,9 @@ class WindowsMonitor(PollingMonitor):
             secrets=frozenset(secrets_in_words(process.variables())),
         )
 
-    def _kill(self, pid: int, status: int) -> None:
-        if target := self._targets.get(pid):
+    def _kill(self, watched: Watched, status: int) -> None:
+        watched.shared.observed.close()  # An open file would keep a dead worker's folder from being removed.
+        if target := self._targets.get(watched.pid):
             if target.job:
                 target.job.terminate(status)
             kernel32.TerminateProcess(target.process.handle, status)
