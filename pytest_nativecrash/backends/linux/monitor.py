@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from ...evidence import Evidence
 from ...process.cancel import Cancellation
+from ...process.checks import running_under
 from ...process.debug_log import ignoring
 from ...process.launcher import WatchOptions
 from ...process.stdlib import os, signal, time
@@ -44,6 +45,7 @@ class LinuxMonitor:
         self._oom_kills = collections.deque([memory.oom_kills()], maxlen=_OOM_TICKS)
         #: Each of these descriptors becomes readable when its process ends.
         self._pidfds: dict[int, int] = {}
+        self._knows_pidfds = not running_under()  # valgrind prints a long warning about the system call.
         self._responder: CrashResponder | None = None
         self._swept_at = time.monotonic()
 
@@ -58,8 +60,9 @@ class LinuxMonitor:
 
     def take_on(self, watched: Watched) -> None:
         watched.shared.watcher.oom_kills = self._oom_kills[-1]
-        with ignoring(AttributeError, OSError):  # Without a pidfd, `wait` polls.
-            self._pidfds[watched.pid] = os.pidfd_open(watched.pid)
+        if self._knows_pidfds:
+            with ignoring(AttributeError, OSError):  # Without a pidfd, `wait` polls.
+                self._pidfds[watched.pid] = os.pidfd_open(watched.pid)
 
     def admit(self, watched: Watched) -> None:
         self._tracing.admit(watched)
@@ -137,6 +140,8 @@ class LinuxMonitor:
         self._answer_tracer()  # A program that has just been stopped is not to be left so.
         for pid in self.watched:
             self.forget(pid)
+        if not all(watched.shared.progress.has_finished for watched in self.watched.values()):
+            self._oom_kills.append(memory.oom_kills())  # The kill that has ended this child is not the next one's.
 
     def close(self) -> None:
         self._tracing.end()
