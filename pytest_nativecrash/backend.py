@@ -142,8 +142,6 @@ class Terminal(Protocol):
 class Backend(Protocol):
     #: Whether a forked child is safe to run tests in.
     can_fork: bool
-    #: Whether `limited` can enforce the marker's limits on memory and CPU time.
-    can_limit_resources: bool
     #: Whether processes end by POSIX signals, and can be sent them.
     has_signals: bool
     #: Whether `select` works on pipes, and a pipe can be told from another by its inode.
@@ -179,6 +177,9 @@ class Backend(Protocol):
 
     def thread_count(self) -> int:
         """Count this process's threads, native ones included. This is 1 where that is unknown."""
+
+    def work_of_other_threads(self) -> int | None:
+        """Give a count that grows whenever another thread of this process runs, or None if the system has none."""
 
     def flush_c_streams(self) -> None:
         """Write out what C code has printed, so that a fork does not write it again."""

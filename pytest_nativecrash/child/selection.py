@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from ..backend import backend
 from ..integration.adapters import adapters_of
 from ..integration.early import override_ini
 from ..integration.hooks import outermost
@@ -31,6 +32,7 @@ class Selection:
         self._config, self._spec, self._mute = config, spec, Mute(config)
         self._unmatched: set[str] = set()
         self._has_taken_turns = False
+        self._work_of_other_threads: int | None = None
         self._collected: list[pytest.Item] = []
         results_of(config).publishes = False
         override(config, "alone", "selected")
@@ -74,7 +76,12 @@ class Selection:
             if self._spec.first_turn is None:  # In an experiment, the last test is the one that crashed.
                 if not nextitem and os.path.exists(path := os.path.join(self._spec.shared.folder, SHRUNK)):
                     shrink_in_forks(item, partial(_write, path))
+                if item is item.session.items[0]:
+                    self._work_of_other_threads = backend.work_of_other_threads()
                 run_here(recorder, item, nextitem, (not nextitem and self._spec.isolation) or Isolation())
+                if not nextitem and self._work_of_other_threads is not None:
+                    is_unchanged = backend.work_of_other_threads() == self._work_of_other_threads
+                    recorder.progress.was_single_threaded = is_unchanged
             elif not self._has_taken_turns:
                 self._has_taken_turns = True
                 echo_earlier_tests(self._spec.earlier_tests, self._collected)

@@ -166,6 +166,8 @@ def _with_gc_stress(trials: Trials, scenario: Scenario) -> Experiment:
 
 
 def _under_valgrind(trials: Trials, name: str, checks: tuple[str, ...], whole: Scenario) -> Experiment:
+    if "threads" in checks and whole in trials.single_threaded and trials.crash.process == "test":
+        return Experiment(name, finding="not needed: no other thread ran during these tests")
     if reason := why_impossible(checks):
         return Experiment(name, finding=f"left undone: {reason}")
     share = _VALGRIND_SHARE if name == "valgrind" else 1

@@ -97,6 +97,8 @@ class Trials:
         self._deadline = time.monotonic() + seconds
         #: The latest plain rerun of each scenario took this long.
         self.seconds_of: dict[Scenario, float] = {}
+        #: These scenarios have been seen to run to their end with no other thread at work.
+        self.single_threaded: set[Scenario] = set()
         self._launchers: dict[tuple[bool, bool], PytestLauncher] = {}
         self._folder = os.path.realpath(tempfile.mkdtemp(prefix="pytest-nativecrash-"))
 
@@ -148,6 +150,8 @@ class Trials:
             returncode = children.wait_for_exit(process, give_up_at)
         if is_plain:
             self.seconds_of[scenario] = time.monotonic() - began
+            if shared.progress.was_single_threaded:
+                self.single_threaded.add(scenario)
         was_stopped = returncode != 0 and time.monotonic() >= give_up_at
         death = death_of(shared, process.pid, returncode, self.invocation)
         outcome = self._outcome(journal.read_events(shared)[0], death, was_stopped)

@@ -74,6 +74,8 @@ class Progress(ctypes.Structure):
         ("has_posted", ctypes.c_bool),
         # A library has put a handler of its own on a fault signal, so that only a tracer would see a fault.
         ("has_foreign_handler", ctypes.c_bool),
+        # An experiment has got through its tests, and no other thread has run meanwhile.
+        ("was_single_threaded", ctypes.c_bool),
         # This count shows that Python still runs signal handlers.
         ("probes_answered", ctypes.c_uint32),
         # The process watches a child of its own, which runs its test or an experiment.

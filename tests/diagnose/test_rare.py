@@ -16,11 +16,19 @@ def without_valgrind(project):
     return {"PATH": str(project.folder)}
 
 
-def test_a_crash_that_comes_and_goes_has_a_rate_and_gets_each_check(project):
-    run = project.write("""
-        import os
+@pytest.mark.parametrize(
+    ("work", "of_helgrind"),
+    [("pass", "not needed: no other thread ran"), ("POOL.submit(int).result()", "left undone: this needs valgrind")],
+    ids=["idle pool", "busy pool"],
+)
+def test_a_crash_that_comes_and_goes_has_a_rate_and_gets_each_check(project, work, of_helgrind):
+    run = project.write(f"""
+        import concurrent.futures, os
         from faults import lib
+        POOL = concurrent.futures.ThreadPoolExecutor(1)
+        POOL.submit(int).result()
         def test_it():
+            {work}
             print(file=open("runs", "a"), flush=True)
             os.path.getsize("runs") % 2 and lib.aborts()
     """).run(DIAGNOSE, env=without_valgrind(project))
@@ -28,7 +36,8 @@ def test_a_crash_that_comes_and_goes_has_a_rate_and_gets_each_check(project):
     alone, *checks = crash.experiments
     assert (crash.verdict, alone.crashes, alone.runs) == ("flaky", 5, 10)
     assert [check.id for check in checks] == ["debug-allocator", "gc-stress", "valgrind", "helgrind"]
-    assert "left undone: this needs valgrind" in checks[-1].finding
+    assert "left undone: this needs valgrind" in checks[-2].finding
+    assert of_helgrind in checks[-1].finding
 
 
 @pytest.mark.skipif(FREE_THREADED, reason="Its collector waits for the heap to grow.")

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...process.debug_log import ignoring
-from ...process.stdlib import ctypes, os
+from ...process.stdlib import ctypes, os, resource
 from ..portable import Portable
 from . import procfs
 from .libc import SPARE_SIGNAL, die_with_parent, libc
@@ -59,6 +59,13 @@ class Linux(Portable):
             return os.stat("/proc/self/task").st_nlink - 2
         except OSError:
             return 1
+
+    def work_of_other_threads(self) -> int | None:
+        """Count page faults, which each new thread has, and waits, with which the work of a pool's thread ends."""
+        own, everyones = resource.getrusage(resource.RUSAGE_THREAD), resource.getrusage(resource.RUSAGE_SELF)
+        if not own.ru_minflt:  # A sandbox may keep no counts.
+            return None
+        return everyones.ru_minflt + everyones.ru_nvcsw - own.ru_minflt - own.ru_nvcsw
 
     def flush_c_streams(self) -> None:
         libc.fflush(None)

@@ -31,7 +31,6 @@ _CPU_SECONDS_OF_A_FORK = 0.1
 
 class Portable:
     can_fork = False
-    can_limit_resources = True
     has_signals = True
     can_poll_pipes = True
     can_use_gdb = False
@@ -80,6 +79,9 @@ class Portable:
 
     def thread_count(self) -> int:
         return 1
+
+    def work_of_other_threads(self) -> int | None:
+        return None
 
     def flush_c_streams(self) -> None:
         """Do nothing, since no child is forked here."""

@@ -50,7 +50,6 @@ def _checked(
     for name, value in (("timeout", timeout), ("mem_limit", mem_limit), ("cpu_limit", cpu_limit)):
         is_number = isinstance(value, int | float) and not isinstance(value, bool)
         _require(value is None or (is_number and 0 < value < 2**62), name, value, "a positive number")
-        _require(value is None or name == "timeout" or backend.can_limit_resources, name, value, "None on this system")
     _require(start in ("auto", "fork", "spawn"), "start", start, "'auto', 'fork' or 'spawn'")
     _require(start != "fork" or backend.can_fork, "start", start, "'auto' or 'spawn' on this system")
     _require(
