@@ -13,7 +13,6 @@ from pathlib import Path
 from . import checks, latency, programs, ratios, scale
 from .ratios import compare
 from .suites import (
-    ATTACH,
     FINAL_REPORT,
     FORKED,
     FRESH,
@@ -33,14 +32,12 @@ from .suites import (
 Benchmark = Callable[[Path], Iterator[str]]
 
 RATIOS: dict[str, Benchmark] = {
-    "overhead": lambda at: compare(
-        "2,000 empty tests", Suite(at, 2000), PLAIN, [UNUSED, GUARD, TRACE, ATTACH, XDIST], 21
-    ),
-    "interim": lambda at: compare("20,000 empty tests", Suite(at, 20_000), FINAL_REPORT, [INTERIM_REPORT], 7),
-    "isolation": lambda at: compare("500 tests, each isolated", Suite(at, 500), FORKED, [ISOLATE, PEER_ISOLATE], 7),
-    "modules": lambda at: compare("500 tests in 10 modules", Suite(at, 500, in_a_file=50), PLAIN, [MODULES], 21),
+    "overhead": lambda at: compare("2,000 empty tests", Suite(at, 2000), PLAIN, [UNUSED, GUARD, TRACE, XDIST], 15),
+    "interim": lambda at: compare("20,000 empty tests", Suite(at, 20_000), FINAL_REPORT, [INTERIM_REPORT], 5),
+    "isolation": lambda at: compare("500 tests, each isolated", Suite(at, 500), FORKED, [ISOLATE, PEER_ISOLATE], 5),
+    "modules": lambda at: compare("500 tests in 10 modules", Suite(at, 500, in_a_file=50), PLAIN, [MODULES], 15),
     "interpreters": lambda at: compare("20 tests, each isolated", Suite(at, 20), PEER_ISOLATED, [ISOLATE], 3),
-    "crashes": lambda at: compare("20 crashes in 40 tests", Suite(at, 40, 20), XDIST, [GUARD, FRESH, ISOLATE], 7),
+    "crashes": lambda at: compare("20 crashes in 40 tests", Suite(at, 40, 20), XDIST, [GUARD, FRESH, ISOLATE], 5),
     "restarts": lambda at: compare(
         "20 crashes in 5,000 tests, 2 s conftest", Suite(at, 5000, 20, "import time\ntime.sleep(2)"), XDIST, [GUARD], 3
     ),
