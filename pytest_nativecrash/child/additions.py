@@ -56,9 +56,9 @@ class Additions:
             add_subprocess_crashes(config, report, recorder)
             recorder.note_made(report, call.excinfo.value if call.excinfo else None)
         if recorder and call.excinfo and (cause := why_restart(config, call.excinfo.value)):
-            recorder.is_spoiled = True
+            recorder.needs_replacing = True
             note_replacement(report, cause)
-        if recorder and recorder.is_spoiled and report.when == "teardown":
+        if recorder and recorder.needs_replacing and report.when == "teardown":
             # No later test will tear the rest down. An error in there is not one that this test's xfail excuses.
             add_teardown(report, report_of_teardown(item, None))
         return report

@@ -88,7 +88,7 @@ def take_turns(recorder: Recorder, items: list[pytest.Item]) -> None:
             last = item if following else None
             run_here(recorder, item, following, turn.isolation, attempts_done)
             attempts_done = 0
-            turn = _next_turn(recorder) if following and not recorder.is_spoiled else None
+            turn = _next_turn(recorder) if following and not recorder.needs_replacing else None
     finally:
         if last:  # It has kept its fixtures for a test that does not come.
             recorder.set_limit(recorder.timeout)

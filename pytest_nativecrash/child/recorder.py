@@ -80,7 +80,7 @@ class Recorder:
             ask(spec.contact, Join(self._pid, shared.address))
         self._log_copy: Descriptor | None = None
         #: A test has raised an error after which the next test needs a new process.
-        self.is_spoiled = False
+        self.needs_replacing = False
         if not spec.reports_itself:
             skipped = {"pytest_runtest_logstart": skip, "pytest_runtest_logfinish": skip}
             noted = {

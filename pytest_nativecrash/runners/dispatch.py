@@ -151,7 +151,7 @@ class Dispatcher:
             if recorder:
                 recorder.end()
         goes_on = nextitem and not (item.session.shouldfail or item.session.shouldstop)
-        if recorder and recorder.is_spoiled and goes_on and recorder.is_in_own_process:
+        if recorder and recorder.needs_replacing and goes_on and recorder.is_in_own_process:
             recorder.retire()
 
     def _collect_unless_fatal(self, proceed: Proceed, arguments: dict[str, Any]) -> Any:
