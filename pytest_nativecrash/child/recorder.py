@@ -213,7 +213,9 @@ class Recorder:
     @outermost
     def pytest_runtest_call(self) -> Generator[None]:
         self.progress.enter(Phase.CALL)
-        self.handlers.check()  # A fixture may have loaded a library that takes the fault signals.
+        # A fixture may have loaded a library that takes the fault signals. A fork has handlers of its own.
+        if self.is_in_own_process:
+            self.handlers.check()
         return (yield)
 
     @outermost
