@@ -21,6 +21,8 @@ from ....model import Frame
 from .symbols import AddressSpace, Read, memory_of
 
 _KEPT_BYTES = 1 << 14
+#: A sanitizer's report can be this long, since it lists each frame of the interpreter.
+_FILE_BYTES = 1 << 17
 #: glibc's FILE and libstdc++'s streambuf happen to keep the start and the end of their unwritten bytes alike.
 _UNWRITTEN = struct.Struct("<32xQQ")
 _LARGEST_BUFFER = 1 << 30
@@ -67,7 +69,7 @@ def _end_of_file(path: str) -> str:
     with contextlib.suppress(OSError):
         if stat.S_ISREG((status := os.stat(path)).st_mode):
             with open(path, "rb") as file:
-                return _text(os.pread(file.fileno(), _KEPT_BYTES, max(status.st_size - _KEPT_BYTES, 0)))
+                return _text(os.pread(file.fileno(), _FILE_BYTES, max(status.st_size - _FILE_BYTES, 0)))
     return ""
 
 
