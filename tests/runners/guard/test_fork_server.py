@@ -1,6 +1,7 @@
 """After the first crash, later children are forks of one that has collected, where that is as good as a new process."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -47,7 +48,8 @@ def test_suite_is_imported_twice(project):
 @pytest.mark.parametrize("flags", [("-o", "native_crash_restart=fresh"), ("-o", "native_crash_restart=auto")])
 def test_terminal_is_the_same_either_way(project, flags):
     run = project.run(GUARD, "-q", "--tb=no", *flags)
-    assert run.output.startswith("F.F.F.F. ")
+    assert re.sub(r"\nCRASHED .*\n", "", run.output).startswith("F.F.F.F. ")
+    assert run.output.count("\nCRASHED ") == 4
 
 
 def test_fresh_restarts_on_request(project):
