@@ -57,7 +57,8 @@ CRASH = "from faults import lib\ndef test_crash(): lib.aborts()"
 def essence(run):
     xml = (run.folder / "junit.xml").read_text()
     cases = [(case.name, [(type(r).__name__, r.message) for r in case.result]) for case in run.cases]
-    return [case for case in cases if case[0] != "test_crash"], re.findall(r"<property [^>]*>", xml)
+    users_properties = re.findall(r'<property name="(?!pytest-nativecrash\.)[^>]*>', xml)
+    return [case for case in cases if case[0] != "test_crash"], users_properties
 
 
 @both_modes
@@ -102,7 +103,7 @@ def test_progress_line_is_as_in_one_process(project):
         @pytest.mark.parametrize("n", range(6))
         def test_it(n): assert n in (0, 2, 5) or lib.aborts()
     """).run(GUARD)
-    assert re.search(r"^test_it.py \.F\.FF\. +\[100%\]$", run.output, re.MULTILINE)
+    assert re.search(r"^test_it.py \.F\.FF\. +\[100%\]$", re.sub(r"\nCRASHED .*\n", "", run.output), re.MULTILINE)
 
 
 @both_modes
