@@ -17,7 +17,12 @@ def test_ini_key_turns_the_guard_on(project, line):
 
 
 def test_json_alone_is_written_and_guards_nothing(project):
-    assert project.write("def test_it(): pass").run().document == {"version": 1, "crashes": []}
+    assert project.write("def test_it(): pass").run().document == {
+        "version": 1,
+        "complete": True,
+        "running": [],
+        "crashes": [],
+    }
     assert project.write(CRASH).run().status == -11
 
 
