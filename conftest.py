@@ -51,6 +51,8 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if config.option.quick:
-        slow = {item for item in items if "build" in item.fixturenames or item.get_closest_marker("slow")}
+        # pytest 8.0 does not list what an overridden `project` needs.
+        building = {"build", "project"}
+        slow = {item for item in items if building & set(item.fixturenames) or item.get_closest_marker("slow")}
         config.hook.pytest_deselected(items=list(slow))
         items[:] = [item for item in items if item not in slow]
