@@ -36,7 +36,7 @@ def test_program_sees_what_it_sees_under_plain_pytest(project):
     project.write("MARK = 'its own'", "site/sitecustomize.py").write(
         """
         import sys
-        state = [sorted(sys.modules), sys.path, sys.argv, sorted(sys.path_importer_cache)]
+        state = [sorted(sys.modules), sys.path, sys.argv, sorted({*sys.path_importer_cache, *sys.path})]
         import json, os
         own = getattr(sys.modules.get("sitecustomize"), "MARK", None)
         print(json.dumps([*state, own, sorted(os.environ), os.environ.get("PYTHONPATH")]), file=open("seen", "a"))
