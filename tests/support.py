@@ -136,6 +136,11 @@ class Project:
     def environment(self, extra=None):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "GITHUB_", "MXNET_", "TOX_"))}
         own = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "pytest_nativecrash", "COLUMNS": "100"}
+        if "TMPDIR" not in (extra or {}):
+            # Runs that share a root clear away each other's old folders, and pytest warns when two do so at once.
+            root = self.folder.with_name(f"temp-of-{self.folder.name}")
+            root.mkdir(exist_ok=True)
+            own["PYTEST_DEBUG_TEMPROOT"] = str(root)
         return {**inherited, **own, **(extra or {})}
 
     def start(self, *args, env=None, python=(sys.executable, "-m", "pytest"), json=True):
