@@ -65,7 +65,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
-    if any(item.get_closest_marker("isolate") for item in session.items):
+    # A guarded run has its dispatcher already.
+    if not session.config.stash[SETTINGS].guard and any(item.get_closest_marker("isolate") for item in session.items):
         from .runners.dispatch import dispatcher_of
 
         dispatcher_of(session.config)

@@ -53,7 +53,8 @@ class Additions:
         if call.excinfo and report.failed:
             add_native_error(config, report, call.excinfo.value, report.when)
         if recorder:
-            add_subprocess_crashes(config, report, recorder)
+            if recorder.may_have_subprocess_crashes:
+                add_subprocess_crashes(config, report, recorder)
             recorder.note_made(report, call.excinfo.value if call.excinfo else None)
         if recorder and call.excinfo and (cause := why_restart(config, call.excinfo.value)):
             recorder.needs_replacing = True
@@ -132,8 +133,7 @@ def _take_subprocess_crashes(config: pytest.Config, report: pytest.TestReport, r
     shared, progress = recorder.shared, recorder.progress
     if shared.watcher.inspecting:
         ask(recorder.spec.contact, FinishReading())
-    has_news = progress.has_posted or progress.inbox_read < shared.watcher.inbox_size
-    if not has_news or not recorder.is_in_own_process:
+    if not recorder.may_have_subprocess_crashes or not recorder.is_in_own_process:
         return []
     from ..outcome.output import SCANNED_BYTES
     from ..outcome.records import subprocess_records

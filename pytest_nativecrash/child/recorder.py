@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, NoReturn
@@ -10,7 +11,7 @@ from typing import Any, NoReturn
 import pytest
 
 from ..integration import debuggers
-from ..integration.adapters import adapters_of
+from ..integration.adapters import Adapter, adapters_of
 from ..integration.capture import capture_into, copy_log_records
 from ..integration.fixtures import on_unittest_failure, on_xfail_added, pack_xfail
 from ..integration.hooks import PLUGIN_ERRORS, Proceed, intercept, outermost, skip
@@ -90,10 +91,20 @@ class Recorder:
             intercept(self._config, {**skipped, **noted})
         self.on_follow()
 
+    @functools.cached_property
+    def _adapters(self) -> list[Adapter]:
+        return adapters_of(self._config)
+
     @property
     def is_in_own_process(self) -> bool:
         """Tell whether this is the watched process, and not a test's own fork that has run on into pytest."""
         return os.getpid() == self._pid
+
+    @property
+    def may_have_subprocess_crashes(self) -> bool:
+        """Tell whether the inbox has news, or will have once the watcher has read a dying subprocess."""
+        progress, watcher = self.progress, self.shared.watcher
+        return bool(watcher.inspecting or progress.has_posted or progress.inbox_read < watcher.inbox_size)
 
     def note(self, event: journal.Event) -> None:
         if self.is_in_own_process and not self._paused:
@@ -252,14 +263,13 @@ class Recorder:
             self.set_limit(0)
 
     def _note_report(self, report: pytest.TestReport) -> None:
-        of_test = not is_subtest(report)
+        config, of_test = self._config, not is_subtest(report)
         if self.item and of_test:
-            for adapter in adapters_of(self._config):
+            for adapter in self._adapters:
                 if (state := adapter.save(self.item, report)) is not None:
                     self.note(journal.PluginState(type(adapter).__name__, state))
-        self.note(
-            journal.Logged(pack_report(self._config, report), self._errors.pop(report, None) if of_test else None)
-        )
+        error = self._errors.pop(report, None) if of_test else None
+        self.note(journal.Logged(pack_report(config, report), error))
         if of_test:
             self.progress.logged |= _LOGGED_BIT.get(report.when, 0)
         self._unlogged.pop(report.when, None)

@@ -47,7 +47,7 @@ def why_restart(config: pytest.Config, raised: BaseException) -> str | None:
         for pattern in config.stash[SETTINGS].restart_on:
             if pattern.search(text):
                 return f"matches {pattern.pattern!r} of native_crash_restart_on"
-        if re.search(_STICKY, text):
+        if "cuda" in text.lower() and re.search(_STICKY, text):  # Each new process would have to compile it.
             return "leaves CUDA unusable in its process"
     return None
 

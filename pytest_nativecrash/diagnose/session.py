@@ -20,7 +20,7 @@ from ..process.cancel import Cancellation
 from ..process.debug_log import ignoring
 from ..process.invocation import Invocation
 from ..process.journal import Death
-from ..process.mailbox import Notices
+from ..process.notices import Notices
 from ..process.stdlib import faulthandler, os, time
 from ..report.lines import printable
 from ..settings import SETTINGS

@@ -35,7 +35,7 @@ def capture_into(config: pytest.Config, open_file: Callable[[str], int]) -> bool
 def _snap_unless_empty(capture: Any) -> Any:
     """Skip pytest's truncation after a phase that printed nothing. It costs much more for a file that has a name."""
     capture.tmpfile.flush()
-    return type(capture).snap(capture) if os.fstat(capture.tmpfile.fileno()).st_size else capture.EMPTY_BUFFER
+    return type(capture).snap(capture) if os.lseek(capture.tmpfile.fileno(), 0, os.SEEK_END) else capture.EMPTY_BUFFER
 
 
 def uncaptured_input(config: pytest.Config) -> int | None:

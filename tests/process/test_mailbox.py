@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from hypothesis import given, settings, strategies
 
-from pytest_nativecrash.process.mailbox import Mailbox, Notices
+from pytest_nativecrash.process.mailbox import Mailbox
+from pytest_nativecrash.process.notices import Notices
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=50)
 

@@ -21,7 +21,7 @@ from ...process.status import Stage
 from ...process.stdlib import ctypes, faulthandler, mmap, os, signal, socket, time
 from ..portable.handlers import LAST_SIGNALS, dump_at, handler_of
 from .dumps import WAKE
-from .libc import EXIT_SIGNAL, FAULTS, PARK_MARKER, PARKED_SIGNALS, PR_SET_PTRACER, die_with_parent, libc
+from .libc import EXIT_SIGNAL, FAULTS, PARK_MARKER, PARKED_SIGNALS, PR_SET_PTRACER, ask_to_die_with_parent, libc
 from .procfs import fatal_signal_blocked, parked_thread, shows_parking
 
 _CLOSE_RANGE = 436  # This is the number of that system call.
@@ -99,7 +99,7 @@ class Hold(Handlers):
         if self._dump_file:
             dump_at(LAST_SIGNALS, self._dump_file.number)
         faulthandler.enable(self._socket.number)
-        self._own_handlers = (_action_of(signal.SIGSEGV).handler, _SLEEP)
+        self._own_handlers = {_action_of(signal.SIGSEGV).handler, _SLEEP}
         for number, action in before.items():
             if action.handler not in (*_UNCLAIMED, _action_of(number).handler):
                 _set_action(number, action)
@@ -133,7 +133,7 @@ class Hold(Handlers):
 
     def check(self) -> None:
         if backend.may_change_user:
-            die_with_parent()  # The kernel forgets this when a test changes the process's user.
+            ask_to_die_with_parent()  # The kernel forgets this when a test changes the process's user.
         if not self._socket.is_intact():
             self._socket.reopen()
             if self._dump_file and not self._dump_file.is_intact():
@@ -159,7 +159,7 @@ class Hold(Handlers):
 
     def _ask_for_tracer(self, again: bool = False) -> None:
         """Wait until this process is traced, if a library has newly taken a fault signal, or if `again` says so."""
-        if self._looks_for_handlers and not all(map(self._own_handlers.__contains__, map(handler_of, FAULTS))):
+        if self._looks_for_handlers and not self._own_handlers.issuperset(map(handler_of, FAULTS)):
             if os.getpid() != self._pid:  # Native code has forked this process.
                 return
             self._looks_for_handlers, again = False, True

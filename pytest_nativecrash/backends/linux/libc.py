@@ -5,6 +5,8 @@ A thread is *parked* when it sleeps in our last handler of a fatal signal until 
 
 from __future__ import annotations
 
+from functools import partial
+
 from ...process.stdlib import ctypes, os, signal
 
 FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
@@ -27,8 +29,12 @@ FUTEX = 98 if IS_ARM else 202
 libc = ctypes.CDLL(None, use_errno=True)
 
 
+#: Asks the kernel to kill this process when its parent dies.
+ask_to_die_with_parent = partial(libc.prctl, _PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+
 def die_with_parent() -> None:
     parent = os.getppid()
-    libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+    ask_to_die_with_parent()
     if os.getppid() != parent:
         os._exit(1)

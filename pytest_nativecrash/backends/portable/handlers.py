@@ -22,7 +22,9 @@ _DUMP_SECONDS = 0.5
 _DUMPED_SIGNALS = (*LAST_SIGNALS, "SIGTERM", _DUMP_SIGNAL)
 
 # Unlike `signal.getsignal`, this also sees the handlers of native code. It gives None for the default action.
-handler_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+# It is called twelve times for each test, and is quicker with no type declared for its argument.
+handler_of = ctypes.pythonapi["PyOS_getsig"]
+handler_of.restype = ctypes.c_void_p
 #: The address of faulthandler's handler, for each signal that `dump_at` has given to it.
 _registered: dict[int, int] = {}
 

@@ -12,6 +12,8 @@ from .randomness import Randomness
 from .reporters import Allure, JsonReport, TeamCity
 from .verdicts import Reruns, Subtests, Syrupy
 
+__all__ = ["Adapter", "adapters_of"]
+
 _KINDS: tuple[type[Adapter], ...] = (
     Coverage,
     Syrupy,

@@ -17,7 +17,7 @@ from ...integration.reporting import backdate_session_timeout
 from ...outcome.replay import DeadTest, Replay
 from ...process.channel import Contact
 from ...process.journal import Death, Succeeded, read_events
-from ...process.mailbox import Notices
+from ...process.notices import Notices
 from ...process.shared_state import Address, SharedState
 from ...process.spec import ChildSpec
 
