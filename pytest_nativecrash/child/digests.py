@@ -184,7 +184,9 @@ class Digester:
 
     def _read_function(self, function: types.FunctionType, level: int) -> int:
         held = [function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function) or None]
-        return self._read_all([function.__qualname__, function.__code__.co_firstlineno, *held], level)
+        place = [function.__qualname__, function.__code__.co_firstlineno]
+        # Most test functions hold nothing.
+        return _checksum(place) if all(part is None for part in held) else self._read_all([*place, *held], level)
 
     def _read_cached_function(self, function: Any, level: int) -> int:
         """A library's cache, such as those behind `typing.Optional`, holds what the whole process has asked of it."""

@@ -23,7 +23,7 @@ from ..process.debug_log import ignoring
 from ..process.forking import flush_streams
 from ..process.journal import Logged, StopAsked
 from ..process.shared_state import SharedState
-from ..process.spec import ChildSpec, Isolation, Turn
+from ..process.spec import ChildSpec, Isolation
 from ..process.status import Stage
 from ..process.stdlib import atexit, open, os
 from .recorder import Recorder, follow
@@ -81,14 +81,21 @@ def take_turns(recorder: Recorder, items: list[pytest.Item]) -> None:
     spec = recorder.spec
     turn, attempts_done = spec.first_turn, spec.attempts_done
     by_id = dict(zip(spec.nodeids, find_items(items, spec.nodeids), strict=True))
-    last = None
+    last, ahead = None, iter(turn.ahead if turn else ())
     try:
         while turn and (item := by_id[turn.nodeid]):
             following = by_id.get(turn.following or "")
             last = item if following else None
             run_here(recorder, item, following, turn.isolation, attempts_done)
             attempts_done = 0
-            turn = _next_turn(recorder) if following and not recorder.needs_replacing else None
+            if not following or recorder.needs_replacing:
+                break
+            recorder.end()
+            flush_streams()
+            if _must_ask(recorder, item.session) or not (turn := next(ahead, None)):
+                # The parent may stand at a debugger's prompt, so this waits for as long as the parent lives.
+                turn = ask(spec.contact, NextTurn(), seconds=None)
+                ahead = iter(turn.ahead if turn else ())
     finally:
         if last:  # It has kept its fixtures for a test that does not come.
             recorder.set_limit(recorder.timeout)
@@ -102,12 +109,10 @@ def find_items(items: list[pytest.Item], nodeids: Sequence[str]) -> list[pytest.
     return [by_id.get(nodeid) or by_id.get(nodeid.rpartition("@")[0]) for nodeid in nodeids]
 
 
-def _next_turn(recorder: Recorder) -> Turn | None:
-    recorder.end()
-    flush_streams()
-    # The parent may stand at a debugger's prompt, so this waits for as long as the parent lives.
-    turn: Turn | None = ask(recorder.spec.contact, NextTurn(), seconds=None)
-    return turn
+def _must_ask(recorder: Recorder, session: pytest.Session) -> bool:
+    """Tell whether the parent may want to stop after the test that has just ended."""
+    is_in_trouble = recorder.has_failed or recorder.progress.write_error or not recorder.is_in_own_process
+    return bool(is_in_trouble or session.shouldstop or session.shouldfail or recorder.shared.watcher.recalls)
 
 
 def run_here(

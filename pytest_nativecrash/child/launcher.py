@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
 
 import pytest
@@ -103,14 +103,16 @@ class PytestLauncher(Launcher):
             stderr=output,
         )
 
-    def watch(self, process: Process, give_up_at: float | None = None) -> int | Question:
+    def watch(
+        self, process: Process, give_up_at: float | None = None, until: Callable[[], bool] | None = None
+    ) -> int | Question | None:
         if not self._shows_progress:
-            return super().watch(process, give_up_at)
+            return super().watch(process, give_up_at, until)
         has_ended = threading.Event()
         reporter = threading.Thread(target=self._report_progress, args=(has_ended,), daemon=True)
         reporter.start()
         try:
-            return super().watch(process, give_up_at)
+            return super().watch(process, give_up_at, until)
         finally:
             has_ended.set()
             reporter.join(_PROGRESS_SECONDS)

@@ -61,6 +61,8 @@ class Recorder:
         self.item: pytest.Item | None = None
         #: The marker of that test has a timeout.
         self.has_own_limit = False
+        #: A phase of that test, or one of its subtests, has failed.
+        self.has_failed = False
         self._paused = False
         self.follow(spec, shared)
         Recorder.is_running = True
@@ -135,7 +137,7 @@ class Recorder:
             self._log_copy.close()
             self._log_copy = None
         self.handlers.begin_test()
-        self.item, self.has_own_limit = item, bool(limit)
+        self.item, self.has_own_limit, self.has_failed = item, bool(limit), False
         self.note(journal.Resumed() if resumed else journal.Began(item.nodeid, runs_here))
         if runs_here and not resumed:
             self.past.tests.append(item.nodeid)
@@ -273,6 +275,8 @@ class Recorder:
         if of_test:
             self.progress.logged |= _LOGGED_BIT.get(report.when, 0)
         self._unlogged.pop(report.when, None)
+        if report.outcome == "failed":
+            self.has_failed = True
 
     def _only_note_report(self, _: Proceed, arguments: dict[str, Any]) -> list[object]:
         self._note_report(arguments["report"])

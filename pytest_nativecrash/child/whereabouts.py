@@ -41,6 +41,11 @@ class WhereaboutsKeeper:
         self._follows_subtests = False
         config.add_cleanup(self._finish)
 
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self) -> None:
+        if recorder_of(self._config) and not self._follows_subtests:  # Its forked children then need not do this.
+            self._follow_subtests()
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if not recorder_of(self._config):

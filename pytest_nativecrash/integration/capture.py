@@ -6,6 +6,7 @@ import contextlib
 import sys
 from collections.abc import Callable
 from functools import partial, wraps
+from logging import StreamHandler
 from typing import Any
 
 import pytest
@@ -42,6 +43,19 @@ def uncaptured_input(config: pytest.Config) -> int | None:
     """Give the descriptor that stdin was before capture, which a child's debugger needs."""
     capturing = getattr(config.pluginmanager.get_plugin("capturemanager"), "_global_capturing", None)
     return getattr(getattr(capturing, "in_", None), "targetfd_save", None)
+
+
+def tests_reach_terminal(config: pytest.Config) -> bool:
+    """Tell whether an option lets a running test write to the terminal."""
+    logging = config.pluginmanager.get_plugin("logging-plugin")
+    shows_more = any(config.getoption(name, False) for name in ("usepdb", "trace", "setupshow"))
+    has_live_logs = isinstance(getattr(logging, "log_cli_handler", None), StreamHandler)
+    return config.getoption("capture", "no") != "fd" or shows_more or has_live_logs
+
+
+def may_suspend_capture(item: pytest.Item) -> bool:
+    """Tell whether the test has a fixture with which it can write to the terminal, as `capsys.disabled()` does."""
+    return any(name.startswith(("capsys", "capfd", "capteesys")) for name in getattr(item, "fixturenames", ()))
 
 
 def capturing(item: pytest.Item, phase: str) -> contextlib.AbstractContextManager[object]:

@@ -49,7 +49,8 @@ def has_anything_set_up(session: pytest.Session) -> bool:
 
 
 def would_tear_down_for(nextitem: pytest.Item) -> bool:
-    return not nextitem.session._setupstate.stack.keys() <= set(nextitem.listchain())
+    stack = nextitem.session._setupstate.stack
+    return bool(stack) and not stack.keys() <= set(nextitem.listchain())
 
 
 def _definitions(item: pytest.Item) -> Mapping[str, Sequence[Any]]:

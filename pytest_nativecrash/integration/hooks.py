@@ -164,12 +164,16 @@ def is_interactive(call: pytest.CallInfo[Any], report: pytest.TestReport) -> boo
     return runner.check_interactive_exception(call, report)
 
 
-def run_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> None:
-    """Run the test's protocol in this very process, without the plugins that would fork."""
-    config = item.config
+def protocol_of(config: pytest.Config) -> Callable[..., object]:
+    """Give the protocol hook without the plugins that would fork."""
     if _PROTOCOL not in config.stash:
         config.stash[_PROTOCOL] = hook_without(config.hook, config, "pytest_runtest_protocol", _FORKING_PLUGINS)
-    config.stash[_PROTOCOL](item=item, nextitem=nextitem)
+    return config.stash[_PROTOCOL]
+
+
+def run_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    """Run the test's protocol in this very process."""
+    protocol_of(item.config)(item=item, nextitem=nextitem)
 
 
 def inside_protocol_of(item: pytest.Item, is_wanted: Callable[[HookImpl], bool], work: Callable[[], object]) -> None:

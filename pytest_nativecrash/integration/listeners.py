@@ -19,7 +19,7 @@ from pluggy import HookImpl
 from ..process.debug_log import ignoring
 from ..process.stdlib import os
 from ..settings import SETTINGS
-from .hooks import Interceptor, Proceed, comes_from, implementations_of, intercept, module_of, proceed_with
+from .hooks import Interceptor, Proceed, comes_from, implementations_of, intercept, is_wrapper, module_of, proceed_with
 from .reporting import Mute, printing_nothing
 
 __tracebackhide__ = True
@@ -72,6 +72,14 @@ def echo_listeners(config: pytest.Config, hooks: Any, is_logged: bool) -> dict[s
     # pytest calls the protocol hook of every conftest, wherever the test lies.
     callers = {name: getattr(config.hook if name == _ECHOED_HOOKS[0] else hooks, name) for name in _ECHOED_HOOKS}
     return {name: [*filter(listens, caller.get_hookimpls())] for name, caller in callers.items()}
+
+
+def only_pytest_follows_tests(config: pytest.Config) -> bool:
+    """Tell whether no other plugin chooses the tests, or hears of them and so might print or stop the run."""
+    loops = [one for one in config.hook.pytest_runtestloop.get_hookimpls() if not is_wrapper(one)]
+    loggers = [one for name in _HOOKS for one in getattr(config.hook, name).get_hookimpls()]
+    are_own = all(module_of(one).partition(".")[0] in _INDISPENSABLE for one in (*loops, *loggers))
+    return are_own and not any(echo_listeners(config, config.hook, is_logged=True).values())
 
 
 def _not_replayed(config: pytest.Config) -> set[int]:

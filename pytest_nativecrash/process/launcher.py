@@ -86,7 +86,9 @@ class Launcher:
         env = {**(options.pop("env", None) or os.environ), **variables}
         return subprocess.Popen([*wrapper, program, *arguments], env=env, **options)
 
-    def watch(self, process: Process, give_up_at: float | None = None) -> int | Question:
+    def watch(
+        self, process: Process, give_up_at: float | None = None, until: Callable[[], bool] | None = None
+    ) -> int | Question | None:
         """Return what `Watcher.watch` returns."""
         if self._watcher is None:
             # These imports happen only now, beside the child, so that it does not wait for them.
@@ -95,12 +97,13 @@ class Launcher:
             monitor = backend.monitor(self._listener, self.options, self._cancellation)
             self._watcher = Watcher(monitor, self._channel, self._cancellation, memory_limit=self.options.memory_limit)
             self._watcher.save_reports = self.save_reports
-        return self._watcher.watch(process, self.shared, give_up_at)
+        return self._watcher.watch(process, self.shared, give_up_at, until)
 
     def wait_for_exit(self, process: Process, give_up_at: float | None = None) -> int:
         """Watch a child that has no questions for its parent, and return its exit status or minus its signal."""
         while isinstance(result := self.watch(process, give_up_at), Question):
             result.reply()
+        assert result is not None
         return result
 
     def close(self) -> None:

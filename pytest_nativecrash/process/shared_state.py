@@ -27,6 +27,7 @@ class SharedState:
     def __init__(self, address: Address) -> None:
         self.address, self.folder = address, address.folder
         self._kept: dict[str, Descriptor] = {}
+        self._is_within_reach = False
         self._status = Status.from_buffer(backend.map_shared(self.path("status"), ctypes.sizeof(Status)))
         self.progress: Progress = self._status.progress
         self.watcher: WatcherState = self._status.watcher
@@ -54,7 +55,10 @@ class SharedState:
 
         The folder still keeps all other processes of that user out.
         """
-        for name in dict.fromkeys((*_KEPT_OPEN, *_OUTPUT_FILES)) if backend.may_change_user else ():
+        if self._is_within_reach or not backend.may_change_user:
+            return
+        self._is_within_reach = True
+        for name in dict.fromkeys((*_KEPT_OPEN, *_OUTPUT_FILES)):
             with ignoring(OSError):
                 if name not in self._kept:
                     self._kept[name] = self.appender(name)
@@ -107,6 +111,7 @@ class SharedState:
     def close(self) -> None:
         """Close the files, but for those that a child of their keeper may need once it has become another user."""
         if not backend.may_change_user or os.getpid() == self.address.keeper:
+            self._is_within_reach = False
             while self._kept:
                 self._kept.popitem()[1].close()
         for mailbox in (self.journal, self.observed, self.inbox):

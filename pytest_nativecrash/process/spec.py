@@ -56,6 +56,8 @@ class Turn(NamedTuple):
     isolation: Isolation
     #: The test that it will be given after that, if any.
     following: str | None
+    #: The turns after this one that it may take without asking, for as long as no test fails.
+    ahead: tuple[Turn, ...] = ()
 
 
 class ChildSpec(NamedTuple):
@@ -82,7 +84,7 @@ class ChildSpec(NamedTuple):
     #: For a new interpreter, the parameters that the parent has for all cases of those tests' functions.
     parameters: dict[str, Parameters] | None = None
     isolation: Isolation | None = None
-    #: An isolated child collects all of `nodeids`, starts with this one, and asks for each later one.
+    #: An isolated child collects all of `nodeids`, starts with this one, and asks for the later ones.
     first_turn: Turn | None = None
     #: Attempts of the test that have been reported already.
     attempts_done: int = 0

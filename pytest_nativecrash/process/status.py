@@ -167,6 +167,8 @@ class WatcherState(ctypes.Structure):
         ("forked_from_threads", ctypes.c_bool),
         # The process was started after a cancellation, only to write the reports.
         ("winds_up", ctypes.c_bool),
+        # An isolated child is to ask for its next test, even if it was allowed to go ahead.
+        ("recalls", ctypes.c_bool),
         # The process or one of its subprocesses is being read.
         ("inspecting", ctypes.c_bool),
         # The watcher has confirmed that it can read the process, on a system where the process must know that.

@@ -21,6 +21,7 @@ from .stdlib import open, signal, time
 TICK_SECONDS = 0.25
 # A process can grow by gigabytes in a second.
 _MEMORY_SECONDS = 0.02
+_CONDITION_SECONDS = 0.005
 
 
 @dataclass
@@ -74,34 +75,44 @@ class Watcher:
         #: Called with the state of each watched process: with False at each tick, and with True for `SaveReports`.
         self.save_reports: Callable[[list[SharedState], bool], None] = lambda *_: None
 
-    def watch(self, process: Process, shared: SharedState, give_up_at: float | None = None) -> int | Question:
+    def watch(
+        self,
+        process: Process,
+        shared: SharedState,
+        give_up_at: float | None = None,
+        until: Callable[[], bool] | None = None,
+    ) -> int | Question | None:
         """Return the child's exit status or minus its signal, or else a question that only the caller can answer.
 
         What was seen of a death is then in `shared`. At `give_up_at` the child is killed without being read. A child
-        that has announced its exit may still have to be reaped.
+        that has announced its exit may still have to be reaped. Once `until` is true, this returns None, and the caller
+        must soon watch again.
         """
         if process.pid not in self._watched:
             self._take_on(process.pid, shared)
-        next_tick, question = self._clock() + TICK_SECONDS, None
+        next_tick, goes_on = self._clock() + TICK_SECONDS, False
+        longest_wait = _CONDITION_SECONDS if until else _MEMORY_SECONDS if self._memory_limit else TICK_SECONDS
         try:
             while (returncode := 0 if shared.progress.stage == Stage.LEFT else process.poll()) is None:
-                seconds = min(next_tick - self._clock(), _MEMORY_SECONDS if self._memory_limit else TICK_SECONDS)
-                self.monitor.wait(self._channel.descriptors(), seconds)
+                self.monitor.wait(self._channel.descriptors(), min(next_tick - self._clock(), longest_wait))
                 if self._memory_limit or self._clock() >= next_tick:
                     self._check_memory()
                 if question := self._answer_questions(process):
+                    goes_on = isinstance(question.request, NextTurn)
                     return question
                 if self._clock() >= next_tick:
                     self._tick()
                     if give_up_at and self._clock() > give_up_at:
                         process.kill()
                     next_tick = self._next_tick()
+                if goes_on := bool(until and until()):
+                    return None
             return returncode
         except BaseException:
             process.kill()
             raise
         finally:
-            if not (question and isinstance(question.request, NextTurn)):  # That child goes on with another test.
+            if not goes_on:
                 self._release_all()
 
     def _take_on(self, pid: int, shared: SharedState) -> None:

@@ -122,7 +122,7 @@ class Dispatcher:
         if self._has_isolated_tests and self._isolator is None:
             from .isolate.parent import Isolator
 
-            self._isolator = Isolator(item.session, self._isolates)
+            self._isolator = Isolator(item.session, self._isolates, runs_all=self._past is None)
         dead = self._past.take_death(item) if self._past else None
         isolated = self._isolator is not None and self._isolates(item)
         if self._isolator and not isolated:

@@ -187,6 +187,7 @@ class Supervisor:
         result = self._launcher.watch(process)
         if isinstance(result, int):
             return process.pid, result
+        assert result is not None
         assert isinstance(result.request, WorkerEnded)
         self._server = process, result
         return result.request

@@ -10,7 +10,8 @@ import pytest
 
 from ...child.recorder import recorder_of
 from ...integration.adapters import adapters_of
-from ...integration.fixtures import add_teardown, has_anything_set_up, report_of_teardown, would_tear_down_for
+from ...integration.fixtures import add_teardown, has_anything_set_up, report_of_teardown
+from ...integration.hooks import protocol_of
 from ...integration.serialize import field_of
 from ...outcome.history import last_teardown, take_back_teardown
 from ...outcome.refusal import fail_in_setup
@@ -22,18 +23,22 @@ from ...process.spec import Isolation, Turn
 from ...process.status import Phase
 from .children import CannotStart, Children
 from .plan import Plan, plan_for
+from .turns import Turns, concerns_next_test
 
 __tracebackhide__ = True
 
 
 class Isolator:
-    def __init__(self, session: pytest.Session, isolates: Callable[[pytest.Item], bool]) -> None:
+    def __init__(self, session: pytest.Session, isolates: Callable[[pytest.Item], bool], runs_all: bool) -> None:
+        """`runs_all` says that this process passes over none of the session's tests."""
         config = session.config
-        self._config, self._recorder, self._isolates = config, recorder_of(config), isolates
+        self._config, self._recorder = config, recorder_of(config)
+        self._turns = Turns(session, isolates, runs_all)
         self._cancellation = Cancellation(self._recorder.progress if self._recorder else None)
         self.children = Children(config, self._cancellation)
         self._items: dict[str, pytest.Item] = {}
         self._replay = Replay(config, self._items)
+        protocol_of(config)  # Each forked child would have to make it.
         if not all(map(isolates, session.items)):
             self.children.prepare_for_fixtures()
 
@@ -49,16 +54,20 @@ class Isolator:
         dead = dead or self._attempt(item, nextitem, plan, 0)
         while dead and _report_death(item, nextitem, plan.isolation, dead) and not self._cancellation.signal:
             dead = self._attempt(item, nextitem, plan, dead.death.attempt)
-        if self._cancellation.signal:
+        # The tests that a child has run ahead of us are reported first.
+        if self._cancellation.signal and not self.children.is_ahead:
             raise KeyboardInterrupt(f"cancelled by {self._cancellation.signal.name}")
 
     def _attempt(
         self, item: pytest.Item, nextitem: pytest.Item | None, plan: Plan, attempts_done: int
     ) -> DeadTest | None:
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        turn = Turn(item.nodeid, plan.isolation, nextitem.nodeid if nextitem and self._joins(nextitem, plan) else None)
+        turn = self.children.taken_turn(item) or self._turns.turn_of(item, plan, nextitem)
+        ahead = partial(self._turns.ahead_of, item, plan)
+        # This is worked out now, since a child that has started early is at work meanwhile.
+        early = self._turns.early_start(nextitem) if nextitem and not turn.following else None
         try:
-            events, death = self.children.run(item, plan.group, turn, attempts_done)
+            events, death = self.children.run(item, plan.group, turn, ahead, attempts_done)
         except CannotStart as error:
             fail_in_setup(item, nextitem, str(error))
             return None
@@ -66,6 +75,8 @@ class Isolator:
         if death:
             return DeadTest(take_back_teardown(events, death), partial(self._replay.log, events, started=True))
         if is_whole := last_teardown(events) is not None:
+            if early and not any(map(concerns_next_test, events)):
+                self._start_early(*early)
             self._replay.log_and_echo(events, nextitem, started=True, finish=partial(self._finish, item, nextitem))
         else:
             self._replay.log(events, started=True)
@@ -74,14 +85,9 @@ class Isolator:
             fail_in_setup(item, nextitem, self._why_not_run(events))
         return None
 
-    def _joins(self, nextitem: pytest.Item, plan: Plan) -> bool:
-        """Tell whether the next test shares this child. It cannot if an inherited fixture is about to be torn down."""
-        if isinstance(plan.group.node, pytest.Item) or not self._isolates(nextitem) or would_tear_down_for(nextitem):
-            return False
-        try:
-            return plan_for(nextitem).group == plan.group
-        except ValueError:  # That is reported in its turn.
-            return False
+    def _start_early(self, item: pytest.Item, plan: Plan, turn: Turn) -> None:
+        if not (self._cancellation.signal or has_anything_set_up(item.session)):
+            self.children.start_early(item, plan.group, turn, partial(self._turns.ahead_of, item, plan))
 
     def _finish(self, item: pytest.Item, nextitem: pytest.Item | None, report: pytest.TestReport) -> None:
         """Add to the teardown's report what outlives the test: a shared child's fixtures, and this process's own."""
