@@ -234,16 +234,19 @@ def _unquoted(word: str) -> str:
     return word
 
 
-def _in_words(words: Sequence[str]) -> Iterator[list[_Span]]:
+def _in_words(words: Sequence[str]) -> Iterator[tuple[_Span, ...]]:
     """Yield the spans of the secrets in each word. A word may be a whole script, as after `sh -c`."""
-    for before, word in zip(("", *words), words, strict=False):
-        option, assignment = _OPTION.fullmatch(before), _ASSIGNMENT.match(word)
-        if option and not word.startswith("--") and _is_secret(option[1], word):
-            yield [(0, len(word))]
-        elif assignment and _is_secret(assignment[2], assignment[3]):
-            yield [assignment.span(3), *_in_text(word)]
-        else:
-            yield list(_in_text(word))
+    options = (_OPTION.fullmatch(before) for before in ("", *words))
+    return (_in_word(word, option and option[1]) for word, option in zip(words, options, strict=False))
+
+
+@functools.lru_cache(maxsize=1024)  # The environment is searched several times for each crash.
+def _in_word(word: str, option: str | None) -> tuple[_Span, ...]:
+    if option and not word.startswith("--") and _is_secret(option, word):
+        return ((0, len(word)),)
+    if (assignment := _ASSIGNMENT.match(word)) and _is_secret(assignment[2], assignment[3]):
+        return assignment.span(3), *_in_text(word)
+    return tuple(_in_text(word))
 
 
 def _in_variable(text: str) -> Iterable[_Span]:

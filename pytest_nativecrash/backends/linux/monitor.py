@@ -22,6 +22,7 @@ from .tracing import Tracing
 
 if TYPE_CHECKING:
     from .responder import CrashResponder
+    from .unwind.client import Inspector
 
 _POLL_SECONDS = 0.005
 # A signal to a group reaches its members at once, but they run in any order.
@@ -47,15 +48,22 @@ class LinuxMonitor:
         self._pidfds: dict[int, int] = {}
         self._knows_pidfds = not running_under()  # valgrind prints a long warning about the system call.
         self._responder: CrashResponder | None = None
+        self._inspector: Inspector | None = None
         self._swept_at = time.monotonic()
 
     @property
     def responder(self) -> CrashResponder:
         """Make the responder at the first crash, since it imports the whole analysis."""
         if self._responder is None:
+            from .unwind.client import Inspector
+
+            options = self._options
+            self._inspector = Inspector(options.tool_timeout, options.needed_next, options.debuginfod)
+            with ignoring(OSError):  # The first request will say so.
+                self._inspector.start()  # It loads while this process does.
             from .responder import CrashResponder
 
-            self._responder = CrashResponder(self._options, self._dumps, self._tracing)
+            self._responder = CrashResponder(options, self._dumps, self._tracing, self._inspector)
         return self._responder
 
     def take_on(self, watched: Watched) -> None:
@@ -145,13 +153,13 @@ class LinuxMonitor:
 
     def close(self) -> None:
         self._tracing.end()
-        if self._responder:
-            self._responder.reader.inspector.end()
+        if self._inspector:
+            self._inspector.end()
 
     def disown(self) -> None:
         self._tracing.disown()
-        if self._responder:
-            self._responder.reader.inspector.disown()
+        if self._inspector:
+            self._inspector.disown()
 
     def _owner_of(self, pid: int) -> Watched | None:
         """Find the watched process that this one is, or descends from."""

@@ -145,13 +145,15 @@ def endless_wait(pid: int) -> tuple[str, ...] | None:
     return tuple(marks) or None
 
 
-def mappings(pid: int) -> list[Mapping]:
+def mappings(pid: int, containing: str = "") -> list[Mapping]:
+    """List the mappings, or only those whose line has that text, which is much quicker."""
     found = []
     for line in read(f"/proc/{pid}/maps").splitlines():
-        addresses, permissions, offset, _, _, *path = line.split(maxsplit=5)
-        start, end = (int(address, 16) for address in addresses.split("-"))
-        name = "".join(path).removesuffix(" (deleted)")
-        found.append(Mapping(start, end, "x" in permissions, int(offset, 16), name, line.endswith(" (deleted)")))
+        if containing in line:
+            addresses, permissions, offset, _, _, *path = line.split(maxsplit=5)
+            start, _, end = addresses.partition("-")
+            name, is_deleted = "".join(path).removesuffix(" (deleted)"), line.endswith(" (deleted)")
+            found.append(Mapping(int(start, 16), int(end, 16), "x" in permissions, int(offset, 16), name, is_deleted))
     return found
 
 
@@ -249,18 +251,23 @@ def _present_variables(pid: int) -> Iterator[bytes]:
 
 def same_address_in(pid: int, own: int) -> int:
     """Translate an address of ours into that of a process which has loaded the same file, or else return 0."""
-    # It may lie in the nameless memory that follows its file, so the file is the last one that starts before it.
-    files = ((start, path) for path, start in _load_addresses(os.getpid()).items() if start <= own)
-    start, path = max(files, default=(0, ""))
-    theirs = _load_addresses(pid).get(path)
+    start, path = _own_file_at(own)
+    theirs = _load_addresses(mappings(pid, path)).get(path)
     return 0 if theirs is None else theirs + own - start
 
 
-def _load_addresses(pid: int) -> dict[str, int]:
+@functools.cache
+def _own_file_at(address: int) -> tuple[int, str]:
+    # It may lie in the nameless memory that follows its file, so the file is the last one that starts before it.
+    files = ((start, path) for path, start in _load_addresses(mappings(os.getpid())).items() if start <= address)
+    return max(files, default=(0, ""))
+
+
+def _load_addresses(of_process: list[Mapping]) -> dict[str, int]:
     # Only the loader maps code. A debugging library may map the same file again, to read it.
     addresses: dict[str, int] = {}
     latest_start: dict[str, int] = {}
-    for mapping in mappings(pid):
+    for mapping in of_process:
         if mapping.path and mapping.file_offset == 0:
             latest_start[mapping.path] = mapping.start
         if mapping.executable and mapping.path in latest_start:

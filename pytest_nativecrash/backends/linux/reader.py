@@ -25,9 +25,8 @@ if TYPE_CHECKING:
 
 
 class ProcessReader:
-    def __init__(self, options: WatchOptions) -> None:
-        self._options = options
-        self.inspector = Inspector(options.tool_timeout, options.needed_next, options.debuginfod)
+    def __init__(self, options: WatchOptions, inspector: Inspector) -> None:
+        self._options, self._inspector = options, inspector
         self._cores: Cores | None = None
         self._gdb: Gdb | None = None
 
@@ -53,21 +52,21 @@ class ProcessReader:
     def _examine(self, request: Request) -> Examination:
         mode = self._options.gdb_mode
         if request.registers is not None:  # gdb cannot attach to a process that has a tracer.
-            return self.inspector.examine(request)
-        first = None if mode in ("attach", "prompt") else self.inspector.examine(request)
+            return self._inspector.examine(request)
+        first = None if mode in ("attach", "prompt") else self._inspector.examine(request)
         if first and not (first.falls_short and mode != "off" and shutil.which(self._options.gdb_program)):
             return first
         try:
             second = self._examine_with(self._attached_gdb(request.pid), request)
         except ToolError as error:
             self._end_gdb()
-            first = first or self.inspector.examine(request)
+            first = first or self._inspector.examine(request)
             notes = (*first.evidence.notes, f"gdb added nothing because it {error}.")
             return first._replace(evidence=replace(first.evidence, notes=notes))
         return second if first is None or _native_depth(second) > _native_depth(first) else first
 
     def _examine_with(self, gdb: Gdb, request: Request) -> Examination:
-        found = self.inspector.examine(request._replace(native=gdb.stacks(request.thread)))
+        found = self._inspector.examine(request._replace(native=gdb.stacks(request.thread)))
         if found.program_counter is None or request.stuck:
             return found
         return found._replace(evidence=replace(found.evidence, instruction=gdb.instruction_at(found.program_counter)))

@@ -24,7 +24,7 @@ from .reader import ProcessReader
 from .tracer import Dying
 from .tracing import Tracing
 from .tree import Tree
-from .unwind.client import Request
+from .unwind.client import Inspector, Request
 
 _DUMP_HAS_C_STACK = sys.version_info >= (3, 14)
 # The status of `exit()` is learnt only by letting it run on, but its handlers may hang.
@@ -33,12 +33,11 @@ _DIVERTED_BYTES = 1 << 16
 
 
 class CrashResponder:
-    def __init__(self, options: WatchOptions, dumps: Dumps, tracing: Tracing) -> None:
+    def __init__(self, options: WatchOptions, dumps: Dumps, tracing: Tracing, inspector: Inspector) -> None:
         self._dumps, self._tracing, self._announces = dumps, tracing, options.announces
-        self.reader = ProcessReader(options)
+        self._reader = ProcessReader(options, inspector)
         # A process that has not crashed, such as a subprocess of a stuck test, gets no prompt and no core.
-        self._plain_reader = ProcessReader(options._replace(gdb_mode="off", cores=None))
-        self._plain_reader.inspector = self.reader.inspector
+        self._plain_reader = ProcessReader(options._replace(gdb_mode="off", cores=None), inspector)
 
     def answer_dump(self, owner: Watched, pid: int) -> None:
         """Read a process in which faulthandler has begun to write."""
@@ -121,7 +120,7 @@ class CrashResponder:
 
     def _read_death(self, owner: Watched, request: Request, known: Evidence) -> Observation:
         """Read a dying process, and fall back on faulthandler's dump for what cannot be read from outside."""
-        observation = self._read(owner, request, known, self.reader)
+        observation = self._read(owner, request, known, self._reader)
         evidence = observation.evidence
         lacks_python = evidence.stack_source != "live" and not evidence.has_python
         dump_has_more = not evidence.has_native_frames and _DUMP_HAS_C_STACK and not request.stuck

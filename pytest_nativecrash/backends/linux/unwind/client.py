@@ -47,7 +47,8 @@ class Inspector:
         self._seconds, self._needed_next, self._debuginfod = seconds, needed_next, debuginfod
         self._tool: Tool | None = None
 
-    def _start(self) -> Tool:
+    def start(self) -> Tool:
+        """Start the helper, unless it is running. It takes a while to load, and nothing waits for that here."""
         if self._tool is None:
             self._tool = Tool(python_command(f"{__package__}.examine"), self._debuginfod)
         return self._tool
@@ -62,7 +63,7 @@ class Inspector:
 
     def _ask(self, request: Request) -> Examination:
         try:
-            connection = self._start().socket
+            connection = self.start().socket
             connection.settimeout(self._seconds)
             connection.sendall(pickle.dumps(request))
             for name in self._needed_next:
