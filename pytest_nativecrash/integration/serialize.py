@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 import warnings
 from traceback import walk_tb
 from typing import Any, NamedTuple
@@ -29,6 +31,7 @@ def pack_report(config: pytest.Config, report: pytest.TestReport | pytest.Collec
     if (
         type(report) is pytest.TestReport
         and report.outcome == "passed"
+        and type(report.location) is tuple
         and len(vars(report)) == _PLAIN_ATTRIBUTES
         and not (report.sections or report.user_properties or report.longrepr)
     ):
@@ -51,14 +54,20 @@ def pack_report(config: pytest.Config, report: pytest.TestReport | pytest.Collec
 def unpack_report(config: pytest.Config, packed: Any, loads_objects: bool = True) -> Any:
     """Rebuild a report. Without `loads_objects` the user's objects stay text, and no code of the user's runs."""
     if type(packed) is tuple:
-        nodeid, location, keywords, when, duration, start, stop = packed
-        keywords = dict.fromkeys(keywords.split("\0"), 1)
-        return pytest.TestReport(nodeid, location, keywords, "passed", None, when, (), duration, start, stop)
+        nodeid, location, keywords = _shared_fields(*packed[:3])
+        when, duration, start, stop = packed[3:]
+        return pytest.TestReport(nodeid, location, keywords.copy(), "passed", None, when, (), duration, start, stop)
     data = unpack_value(packed, loads_objects)
     report = config.hook.pytest_report_from_serializable(config=config, data=data)
     if "_subtest.context" in data:  # pytest has taken the `repr` of each argument a second time.
         object.__setattr__(report.context, "kwargs", data["_subtest.context"]["kwargs"])
     return report
+
+
+@functools.lru_cache(maxsize=8)
+def _shared_fields(nodeid: str, location: Any, keywords: str) -> tuple[str, Any, dict[str, Any]]:
+    """Give a test's three reports the same strings, as pytest does. It keeps all reports until the run ends."""
+    return nodeid, location, dict.fromkeys(map(sys.intern, keywords.split("\0")), 1)
 
 
 def is_subtest(report: object) -> bool:
