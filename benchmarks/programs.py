@@ -13,6 +13,8 @@ from .ratios import rows
 from .suites import environment
 
 _RUN = (sys.executable, "-m", "pytest_nativecrash", "run")
+_STARTER = "import os, sys; os.waitpid(os.posix_spawn(sys.executable, [sys.executable, '-c', {!r}], os.environ), 0)"
+_NEEDED = "import ctypes, faulthandler, mmap, signal, socket"
 _PROCESSES, _THREADS, _LIMIT = 8, 64, 3
 _TREE = f"""
 import os, threading, time
@@ -26,7 +28,12 @@ time.sleep(600)
 def empty_script(folder: Path, rounds: int) -> Iterator[str]:
     folder.mkdir()
     (folder / "empty.py").touch()
-    commands = {"`python`": [sys.executable, "empty.py"], "`pytest-nativecrash run`": [*_RUN, "empty.py"]}
+    commands = {
+        "`python -c pass`": [sys.executable, "-c", "pass"],
+        "`pytest-nativecrash run`": [*_RUN, "empty.py"],
+        "floor: one bare Python starts another": [sys.executable, "-c", _STARTER.format("pass")],
+        "floor: both import what a handler needs": [sys.executable, "-c", f"{_NEEDED}; {_STARTER.format(_NEEDED)}"],
+    }
     seconds: dict[str, list[float]] = {name: [] for name in commands}
     for _ in range(1 + rounds):
         for name, command in commands.items():

@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 from .suites import Suite, Tool
 
 HEADER = "| work | tool | median | ratio | quartiles |\n| --- | --- | --- | --- | --- |"
 
 
-def compare(work: str, suite: Suite, base: Tool, others: Sequence[Tool], rounds: int) -> Iterator[str]:
+def compare(
+    work: str,
+    suite: Suite,
+    base: Tool,
+    others: Sequence[Tool],
+    rounds: int,
+    floors: Mapping[str, Callable[[], float]] | None = None,
+) -> Iterator[str]:
+    """Each of `floors` times other work than a run of the suite, and takes its turn with the tools."""
     tools = [base, *others]
     for tool in tools:  # Warms the bytecode and the disk cache.
-        suite.start(tool, "-x", "-k", "test_0").wait()
-    seconds: dict[Tool, list[float]] = {tool: [] for tool in tools}
+        suite.start(tool, "-x", "-k", "test_00000.py").wait()
+    timers = {**{tool.name: partial(suite.seconds, tool) for tool in tools}, **(floors or {})}
+    seconds: dict[str, list[float]] = {name: [] for name in timers}
     for number in range(rounds):
-        for tool in reversed(tools) if number % 2 else tools:
-            seconds[tool].append(suite.seconds(tool))
-    yield from rows(work, {tool.name: times for tool, times in seconds.items()})
+        for name in reversed(timers) if number % 2 else timers:
+            seconds[name].append(timers[name]())
+    yield from rows(work, seconds)
 
 
 def rows(work: str, seconds: dict[str, list[float]]) -> Iterator[str]:

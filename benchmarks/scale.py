@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .suites import GUARD, ROOT, Suite, environment
+from .suites import GUARD, MODULES, PLAIN, ROOT, Suite, environment
 
 HEADER = "| work | time | memory | |\n| --- | --- | --- | --- |"
 _MEGABYTE = 10**6
@@ -42,6 +42,23 @@ def crashes(folder: Path, tests: int) -> Iterator[str]:
         f"| {tests:,} tests, {len(records)} crashes | {usage.seconds:.1f} s | {usage.most_memory:.0f} MB | "
         f"watcher: {usage.own_memory:.0f} MB, at most {usage.descriptors} descriptors; {left} processes left |"
     )
+
+
+def memory_by_module(folder: Path, tests: int) -> Iterator[str]:
+    suite = Suite(folder, tests)
+    suite.seconds_to_collect()
+    peaks = []
+    for tool in (PLAIN, MODULES):
+        began, process, peak = time.perf_counter(), suite.start(tool), 0.0
+        while process.poll() is None:
+            peak = max(peak, _memory_of_tree(process.pid))
+            time.sleep(0.02)
+        suite.check_totals(tool)
+        peaks.append(peak)
+        yield (
+            f"| {tests:,} tests, {tool.name} | {time.perf_counter() - began:.1f} s | {peak:.0f} MB | "
+            f"all processes: {peak / peaks[0]:.2f} times plain pytest's |"
+        )
 
 
 def output(folder: Path) -> Iterator[str]:
@@ -87,6 +104,24 @@ def _watch(process: subprocess.Popen[bytes]) -> Usage:
     return Usage(
         time.perf_counter() - began, own * 1024 / _MEGABYTE, ended[2].ru_maxrss * 1024 / _MEGABYTE, descriptors
     )
+
+
+def _memory_of_tree(pid: int) -> float:
+    """Add to the largest process's resident memory what each of the others has for itself alone.
+
+    A sum of proportional sizes would count pages twice whenever a fork falls between two readings.
+    """
+    (largest, _), *others = sorted(_sizes_in_tree(pid), reverse=True) or [(0, 0)]
+    return (largest + sum(private for _, private in others)) * 1024 / _MEGABYTE
+
+
+def _sizes_in_tree(pid: int) -> Iterator[tuple[int, int]]:
+    """Yield the resident and the private kilobytes of a process and of each of its descendants."""
+    with contextlib.suppress(OSError, KeyError):  # It has ended.
+        sizes = dict(re.findall(r"(\w+): +(\d+) kB", Path(f"/proc/{pid}/smaps_rollup").read_text()))
+        yield int(sizes["Rss"]), int(sizes["Private_Clean"]) + int(sizes["Private_Dirty"])
+        for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+            yield from _sizes_in_tree(int(child))
 
 
 def _folder_of(process: Path) -> Path | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -19,9 +20,11 @@ _NOT_SET_BY_USERS = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
 @dataclass(frozen=True)
 class Tool:
     name: str
-    #: The entry point of the one plugin that is loaded.
-    plugin: str | None = None
+    #: The entry points of the plugins that are loaded, with spaces between them.
+    plugins: str = ""
     flags: tuple[str, ...] = ()
+    #: Without this, its summary counts no test, and the dots are counted in its place.
+    has_totals: bool = True
 
 
 PLAIN = Tool("plain pytest")
@@ -35,6 +38,11 @@ ISOLATE = Tool("`--native-crash-isolate`", "nativecrash", ("--native-crash-isola
 MODULES = Tool("`--native-crash-scope=module`", "nativecrash", ("--native-crash-scope=module",))
 FRESH = Tool("the same, restarting `fresh`", "nativecrash", ("--native-crash", "-o", "native_crash_restart=fresh"))
 XDIST = Tool("`xdist -n1`", "xdist", ("-n1", "--max-worker-restart=1000"))
+TWO_WORKERS = Tool("`xdist -n2`", "xdist", ("-n2", "--max-worker-restart=1000"))
+GUARDED_WORKERS = Tool("`--native-crash -n2`", "nativecrash xdist", ("--native-crash", *TWO_WORKERS.flags))
+GUARD_FLOOR = Tool("floor: one fork, and a write for each report", "", ("-p", "floors", "--floor=run"))
+MODULE_FLOOR = Tool("floor: a bare fork for each module", "", ("-p", "floors", "--floor=module"), has_totals=False)
+TEST_FLOOR = Tool("floor: a bare fork for each test", "", ("-p", "floors", "--floor=test"), has_totals=False)
 FORKED = Tool("pytest-forked", "pytest_forked", ("--forked",))
 PEER_ISOLATE = Tool("pytest-isolate", "pytest_isolate", ("--isolate",))
 PEER_ISOLATED = Tool("pytest-isolated", "isolated", ("--isolated",))
@@ -48,6 +56,7 @@ class Suite:
         folder.mkdir()
         (folder / "pytest.ini").write_text("[pytest]\n")
         (folder / "conftest.py").write_text(conftest)
+        shutil.copy(Path(__file__).with_name("floors.py"), folder)
         header = ""
         if crashes:
             source = ROOT / "tests" / "native" / "faults.cpp"
@@ -71,16 +80,24 @@ class Suite:
         self.check_totals(tool)
         return seconds
 
+    def seconds_to_collect(self) -> float:
+        began = time.perf_counter()
+        if self.start(PLAIN, "--collect-only", "-qq").wait():
+            raise RuntimeError("the collection failed")
+        return time.perf_counter() - began
+
     def check_totals(self, tool: Tool) -> None:
         """A run that went wrong would otherwise pass for a fast one."""
         output = (self.folder / "terminal.log").read_text()
         totals = {word: int(count) for count, word in re.findall(r"(\d+) (passed|failed)", output.splitlines()[-1])}
+        if not tool.has_totals:
+            totals = {"passed": sum(map(len, re.findall(r"^\.+", output, re.MULTILINE)))}
         if totals != {word: count for word, count in self._expected.items() if count}:
             raise RuntimeError(f"{tool.name} did not report {self._expected}:\n{output[-2000:]}")
 
 
 def pytest_command(tool: Tool, *flags: str) -> Sequence[str]:
-    others = {entry.name for entry in entry_points(group="pytest11")} - {tool.plugin}
+    others = {entry.name for entry in entry_points(group="pytest11")} - set(tool.plugins.split())
     blocked = [word for name in sorted(others) for word in ("-p", f"no:{name}")]
     return [sys.executable, "-m", "pytest", "-q", *blocked, *tool.flags, *flags]
 
