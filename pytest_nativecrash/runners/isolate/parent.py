@@ -55,14 +55,15 @@ class Isolator:
         while dead and _report_death(item, nextitem, plan.isolation, dead) and not self._cancellation.signal:
             dead = self._attempt(item, nextitem, plan, dead.death.attempt)
         # The tests that a child has run ahead of us are reported first.
-        if self._cancellation.signal and not self.children.is_ahead:
+        if self._cancellation.signal and not self.children.taken_turn:
             raise KeyboardInterrupt(f"cancelled by {self._cancellation.signal.name}")
 
     def _attempt(
         self, item: pytest.Item, nextitem: pytest.Item | None, plan: Plan, attempts_done: int
     ) -> DeadTest | None:
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        turn = self.children.taken_turn(item) or self._turns.turn_of(item, plan, nextitem)
+        taken = self.children.taken_turn
+        turn = taken if taken and taken.nodeid == item.nodeid else self._turns.turn_of(item, plan, nextitem)
         ahead = partial(self._turns.ahead_of, item, plan)
         # This is worked out now, since a child that has started early is at work meanwhile.
         early = self._turns.early_start(nextitem) if nextitem and not turn.following else None
@@ -86,8 +87,9 @@ class Isolator:
         return None
 
     def _start_early(self, item: pytest.Item, plan: Plan, turn: Turn) -> None:
+        """Start the next test's child, so that it works while this process reports the last test."""
         if not (self._cancellation.signal or has_anything_set_up(item.session)):
-            self.children.start_early(item, plan.group, turn, partial(self._turns.ahead_of, item, plan))
+            self.children.start(item, plan.group, turn, partial(self._turns.ahead_of, item, plan))
 
     def _finish(self, item: pytest.Item, nextitem: pytest.Item | None, report: pytest.TestReport) -> None:
         """Add to the teardown's report what outlives the test: a shared child's fixtures, and this process's own."""
