@@ -1,4 +1,4 @@
-"""A pytest plugin that does the least that each kind of protection must, to show how fast any could be.
+"""A pytest plugin with only the forks and writes of each kind of protection, to show what those alone cost.
 
 With `--floor=run` it forks once and writes each report to a file. With `module` or `test` it forks for each of these,
 and the child reports nothing back. None of them survives a crash.
