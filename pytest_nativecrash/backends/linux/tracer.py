@@ -168,8 +168,10 @@ class Tracer:
             return False
         if tid and stop is None:
             self._forget_thread(tid)
-        elif stop and (process := self._threads.get(tid) or self._adopt(tid, stop)):
+        elif stop and (process := self._threads.get(tid)):
             self._handle(process, tid, stop)
+        elif stop and (process := self._adopt(tid, stop)):
+            self._handle(process, tid, stop, is_new_thread=tid != process.pid and stop.event == ptrace.EVENT_STOP)
         elif stop:
             ptrace.detach(tid, stop.pending_signal)
         return bool(tid)
@@ -218,7 +220,7 @@ class Tracer:
         if not (parent.is_watched and parent.shared.progress.delegated):
             self._processes.setdefault(pid, _Process(pid, parent.order, parent.shared))
 
-    def _handle(self, process: _Process, tid: int, stop: Stop) -> None:
+    def _handle(self, process: _Process, tid: int, stop: Stop, is_new_thread: bool = False) -> None:
         process.stops[tid] = stop
         if stop.event == ptrace.EVENT_EXIT:
             self._at_exit(process, tid)
@@ -230,6 +232,10 @@ class Tracer:
             ptrace.set_breakpoint(tid, process.exit_address)
         elif stop.pending_signal and stop.signal not in _NO_DEATH:
             self._at_signal(process, tid, stop.signal)
+        if is_new_thread:
+            # Its creator goes on first. If this thread ended the process while we handled that one's stop, we would
+            # resume that one from its exit. Without its main thread, a process cannot be read.
+            self.handle_next_stop()
         if (waiting := process.stops.get(tid)) and waiting.event != ptrace.EVENT_EXIT:
             del process.stops[tid]
             if waiting.event == ptrace.EVENT_STOP and waiting.signal in _STOPPING:
