@@ -134,7 +134,9 @@ class Project:
         return (self.folder / name).read_text()
 
     def environment(self, extra=None):
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "GITHUB_", "MXNET_", "TOX_"))}
+        # pytest and Hypothesis behave differently on a CI service, so a test that wants one has to say so.
+        left_out = re.compile(r"PYTEST_|GITHUB_|MXNET_|(__)?TOX_|CI$")
+        inherited = {name: value for name, value in os.environ.items() if not left_out.match(name)}
         own = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "pytest_nativecrash", "COLUMNS": "100"}
         if "TMPDIR" not in (extra or {}):
             # Runs that share a root clear away each other's old folders, and pytest warns when two do so at once.

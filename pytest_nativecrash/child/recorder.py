@@ -196,7 +196,7 @@ class Recorder:
         self._listens = True
         on_xfail_added(self._config, self._note_xfail)
         on_unittest_failure(self._config, self._note_unittest_failure)
-        on_seed(self._config, self._note_seed)
+        on_seed(self._config, self._note_seed, is_trial=self.spec.role == "trial")
 
     def _note_seed(self, seed: int) -> None:
         if self.item:

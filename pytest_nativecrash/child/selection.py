@@ -11,7 +11,7 @@ from ..backend import backend
 from ..integration.adapters import adapters_of
 from ..integration.early import override_ini
 from ..integration.hooks import outermost
-from ..integration.hypothesis import shrink_in_forks
+from ..integration.hypothesis import follow_recorded_seed, shrink_in_forks
 from ..integration.options import override
 from ..integration.reporting import Mute, printing_nothing
 from ..outcome.replay import Replay, echo_earlier_tests
@@ -74,8 +74,10 @@ class Selection:
         self._mute.turn(on=False)  # Live logs and the debugger write to the terminal.
         try:
             if self._spec.first_turn is None:  # In an experiment, the last test is the one that crashed.
-                if not nextitem and os.path.exists(path := os.path.join(self._spec.shared.folder, SHRUNK)):
-                    shrink_in_forks(item, partial(_write, path))
+                if not nextitem:
+                    follow_recorded_seed(item)
+                    if os.path.exists(path := os.path.join(self._spec.shared.folder, SHRUNK)):
+                        shrink_in_forks(item, partial(_write, path))
                 if item is item.session.items[0]:
                     self._work_of_other_threads = backend.work_of_other_threads()
                 run_here(recorder, item, nextitem, (not nextitem and self._spec.isolation) or Isolation())

@@ -24,21 +24,45 @@ class _Crashed(Exception):
     """Tells Hypothesis that an example has ended its process."""
 
 
-def on_seed(config: pytest.Config, note: Callable[[int], None]) -> None:
-    """Call `note` with each seed that Hypothesis draws for a test. Forcing a seed would switch its database off."""
+def on_seed(config: pytest.Config, note: Callable[[int], None], is_trial: bool) -> None:
+    """Call `note` with the seed that Hypothesis takes for each test. Forcing a seed would switch its database off."""
     core: Any = sys.modules.get("hypothesis.core")
     original = getattr(core, "get_random_for_wrapped_test", None)
     if original is None or not hasattr(config.option, "hypothesis_seed"):
         return
 
     def get_random(test: object, wrapped_test: object) -> object:
-        generator = original(test, wrapped_test)
-        if (seed := getattr(wrapped_test, "_hypothesis_internal_use_generated_seed", None)) is not None:
+        forced, derived = core.global_force_seed, _derived_seed(core, test, wrapped_test)
+        # Hypothesis warns that a derandomized test ignores the option. That must not fail a rerun that we have advised.
+        if derived is not None and (is_trial or forced == derived):
+            core.global_force_seed = None
+        try:
+            generator = original(test, wrapped_test)
+        finally:
+            core.global_force_seed = forced
+        if (seed := derived or getattr(wrapped_test, "_hypothesis_internal_use_generated_seed", None)) is not None:
             note(seed)
         return generator
 
     core.get_random_for_wrapped_test = get_random
     config.add_cleanup(functools.partial(setattr, core, "get_random_for_wrapped_test", original))
+
+
+def _derived_seed(core: Any, test: object, wrapped_test: Any) -> int | None:
+    """Return the seed that a derandomized test gets from its source.
+
+    Hypothesis derandomizes all tests on a CI service, so a rerun on another machine needs this seed like any other.
+    """
+    with ignoring(AttributeError):
+        if getattr(wrapped_test, _SETTINGS).derandomize and wrapped_test._hypothesis_internal_use_seed is None:
+            return int(core.int_from_bytes(core.function_digest(test)))
+    return None
+
+
+def follow_recorded_seed(item: pytest.Item) -> None:
+    """Let the seed of a crash's record stand on a machine where Hypothesis derandomizes tests."""
+    if getattr(item.config.option, "hypothesis_seed", None) is not None and (function := _given_function(item)):
+        _change_settings(function, derandomize=False)
 
 
 def lift_deadline(item: pytest.Item) -> None:

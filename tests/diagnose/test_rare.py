@@ -100,3 +100,45 @@ def test_a_hypothesis_crash_keeps_its_seed_and_is_shrunk(project):
     assert re.search(r"--hypothesis-seed=\d+ test_it.py", by_id(crash.advice)["rerun"].command)
     assert by_id(crash.experiments)["shrink"].finding.endswith("\nsizes=[0, 100]")
     assert " -l " in by_id(crash.advice)["show-locals"].command
+
+
+ON_CI, AT_HOME = {"CI": "true"}, {}
+DRAWS_THEN_CRASHES = """
+    from hypothesis import given, settings, strategies
+    from faults import lib
+    @given(strategies.integers())
+    def test_earlier(number): pass
+    drawn = []
+    @settings(deadline=None, database=None)
+    @given(strategies.integers())
+    def test_it(number):
+        drawn.append(number)
+        if len(drawn) == 20:
+            print(drawn, file=open("drawn", "a"), flush=True)
+            lib.zero_rows()
+"""
+STRICT_HYPOTHESIS = "-p", "_hypothesis_pytestplugin", "-W", "error::hypothesis.errors.HypothesisWarning"
+
+
+@pytest.mark.parametrize("prefix", ["", "CI=true "], ids=["at home", "on CI"])
+def test_the_rerun_of_a_derandomized_test_draws_the_same_inputs(project, prefix):
+    run = project.write(DRAWS_THEN_CRASHES).run(GUARD, *STRICT_HYPOTHESIS, env=ON_CI)
+    assert "SIGFPE" in project.shell(prefix + by_id(run.crash().advice)["rerun"].command)
+    first, second = project.read("drawn").splitlines()
+    assert first == second
+
+
+@pytest.mark.parametrize(("night", "day"), [(ON_CI, AT_HOME), (AT_HOME, ON_CI)], ids=["from CI", "to CI"])
+def test_a_record_draws_its_inputs_on_another_kind_of_machine(project, night, day):
+    project.write(DRAWS_THEN_CRASHES).run(GUARD, *STRICT_HYPOTHESIS, env=night)
+    (project.folder / "crashes.json").rename(project.folder / "night.json")
+    assert project.run(FROM, *STRICT_HYPOTHESIS, env=day).crash().verdict == "deterministic"
+    drawn = project.read("drawn").splitlines()
+    assert len(drawn) > 1
+    assert len(set(drawn)) == 1
+
+
+def test_a_derandomized_test_warns_of_another_seed_as_under_plain_pytest(project):
+    project.write(DRAWS_THEN_CRASHES)
+    run = project.run(GUARD, *STRICT_HYPOTHESIS, "--hypothesis-seed=5", "-k", "test_earlier", env=ON_CI)
+    assert "has no effect" in run.failure("test_earlier").text
