@@ -35,6 +35,9 @@ class Handlers:
     def arm(self) -> None:
         """Install the handlers again, after pytest has disabled faulthandler."""
 
+    def disarm(self) -> None:
+        """Let a fork of ours, whose crash is expected, die at once and unread."""
+
     def reclaim(self) -> None:
         """Take faulthandler's output back from pytest, without touching a handler."""
 

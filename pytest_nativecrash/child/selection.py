@@ -77,7 +77,7 @@ class Selection:
                 if not nextitem:
                     follow_recorded_seed(item)
                     if os.path.exists(path := os.path.join(self._spec.shared.folder, SHRUNK)):
-                        shrink_in_forks(item, partial(_write, path))
+                        shrink_in_forks(item, recorder.handlers.disarm, partial(_write, path))
                 if item is item.session.items[0]:
                     self._work_of_other_threads = backend.work_of_other_threads()
                 run_here(recorder, item, nextitem, (not nextitem and self._spec.isolation) or Isolation())

@@ -11,7 +11,7 @@ import pytest
 
 from ..process.debug_log import ignoring
 from ..process.forking import fork
-from ..process.stdlib import faulthandler, os
+from ..process.stdlib import os
 
 __tracebackhide__ = True
 
@@ -75,10 +75,10 @@ def lift_deadline(item: pytest.Item) -> None:
         _change_settings(function, deadline=None, suppress_health_check=list(suppressed))
 
 
-def shrink_in_forks(item: pytest.Item, note: Callable[[str], None]) -> None:
+def shrink_in_forks(item: pytest.Item, disarm: Callable[[], None], note: Callable[[str], None]) -> None:
     """Run each example in a fork, so that a crash is a failure that Hypothesis can shrink.
 
-    `note` gets the arguments of each example that crashes, and the last is the smallest.
+    Each fork calls `disarm`. `note` gets the arguments of each example that crashes, and the last is the smallest.
     """
     function = _given_function(item)
     if function is None:
@@ -94,7 +94,7 @@ def shrink_in_forks(item: pytest.Item, note: Callable[[str], None]) -> None:
         if any(isinstance(value, hypothesis.strategies.DataObject) for value in drawn.values()):
             pytest.skip("What a fork draws is lost with it.")
         if (child := fork()) is None:
-            faulthandler.disable()
+            disarm()
             try:
                 test(*arguments, **keywords)
             finally:  # An ordinary failure is not the one that is being shrunk.

@@ -102,6 +102,24 @@ def test_a_hypothesis_crash_keeps_its_seed_and_is_shrunk(project):
     assert " -l " in by_id(crash.advice)["show-locals"].command
 
 
+@pytest.mark.parametrize("fault", ["lib.zero_rows()", "lib.aborts()", "ctypes.CDLL(None).exit(3)"])
+def test_an_example_that_is_being_shrunk_dies_without_waiting_for_the_watcher(project, fault):
+    run = project.write(f"""
+        import ctypes, os, signal
+        from hypothesis import given, settings, strategies
+        from faults import lib
+        OWN_PID, handler_of = os.getpid(), ctypes.pythonapi["PyOS_getsig"]
+        @settings(deadline=None, database=None)
+        @given(strategies.integers(0, 1000))
+        def test_it(size):
+            if os.getpid() != OWN_PID:
+                print(*map(handler_of, (signal.SIGFPE, signal.SIGABRT, signal.SIGTRAP)), file=open("forks", "a"))
+            size > 99 and {fault}
+    """).run(DIAGNOSE, "-p", "_hypothesis_pytestplugin")
+    assert by_id(run.crash().experiments)["shrink"].finding.endswith("\nsize=100")
+    assert set(project.read("forks").split()) == {"0"}
+
+
 ON_CI, AT_HOME = {"CI": "true"}, {}
 DRAWS_THEN_CRASHES = """
     from hypothesis import given, settings, strategies

@@ -110,6 +110,13 @@ class Hold(Handlers):
         if _action_of(signal.SIGTERM).handler in (_DEFAULT, _action_of(EXIT_SIGNAL).handler):
             self._catch_termination()
 
+    def disarm(self) -> None:
+        faulthandler.disable()
+        faulthandler.unregister(EXIT_SIGNAL)
+        for number in PARKED_SIGNALS:
+            if _action_of(number).handler in _UNCLAIMED:
+                _set_action(number, _Action())
+
     def cancel_timed_dump(self) -> None:
         faulthandler.cancel_dump_traceback_later()
 

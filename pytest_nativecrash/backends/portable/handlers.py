@@ -40,6 +40,9 @@ class DumpToFile(Handlers):
         faulthandler.enable(self._file.number)
         dump_at(_DUMPED_SIGNALS, self._file.number)
 
+    def disarm(self) -> None:
+        faulthandler.disable()
+
     def cancel_timed_dump(self) -> None:
         faulthandler.cancel_dump_traceback_later()
         _timer.cancel()
