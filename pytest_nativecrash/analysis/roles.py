@@ -23,7 +23,7 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 
 RUNTIME_LIBRARIES = _any_of(
-    r"lib(?:c|m|mvec|dl|rt|pthread|c_malloc_debug|gcc_s|unwind|ffi|gfortran|quadmath)[.-]",
+    r"lib(?:c|m|mvec|dl|rt|pthread|c_malloc_debug|gcc_s|unwind|ffi|gfortran|quadmath|ifcore\w*)[.-]",
     r"lib(?:stdc\+\+|c\+\+|c\+\+abi|std-[0-9a-f]{16})[.-]",
     r"lib(?:gomp|omp|iomp5|jemalloc|tcmalloc\w*|mimalloc|glog|absl_\w+)[.-]",
     r"lib(?:[almt]|ub|hwa)san[.-]|libclang_rt|vgpreload_",

@@ -82,8 +82,7 @@ class _Scanner:
                     # A weak piece may come to nothing, and its line may yet be the last words before an abort.
                     if piece.proof is Proof.FIRM or piece.evidence.frames:
                         log.take(number)
-                    is_unexplained = saved and piece.follows_output and piece.evidence.signal == "SIGABRT"
-                    words = last_words(block) if is_unexplained else None
+                    words = last_words(piece, block) if saved else None
                     spacing = 2 if block.is_spaced(-1) else 1
                     yield Sighting(piece, opener, block.writer, number, block.last, block.cut_short, spacing, words)
                     break

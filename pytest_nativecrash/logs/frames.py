@@ -25,7 +25,7 @@ _LABELS = tuple(
         r"(?:[*-] )?(?:frame )?#(?P<number>\d{1,7}):?\s+",
         r"\[bt\] \((?P<number>\d{1,6})\)\s*",
         r"[\[(] {0,3}(?P<number>\d{1,6})[\])]:?\s*",
-        r"(?:=>)?(?P<number>\d{1,6})[:#]?\s+",
+        r"(?:=>)?(?P<number>\d{1,6})(?:[:#]|\.(?=.{1,2000} @ 0x))?\s+",
         r"(?:\[[\w.]{1,60} ?: ?\d{1,6}\] RAW: *)?(?P<counter>PC: )?@\s+",
         r"(?:(?P<first>at)|by) (?=0x)",
         # The Java VM marks native code, Java methods and its own stubs with a letter each.
@@ -44,12 +44,15 @@ _LEADING_PARTS = tuple(
         # libgrid.so   00002B36FF53295A  load_   17  grid.f90
         r"(?P<library>[\w+.-]{1,40}) +[0-9A-F]{16} +(?P<symbol>\S+)"
         r" +(?:Unknown +Unknown|(?P<line>\d{1,9}) +(?P<file>\S+))$",
+        # [0x7f0001] load
+        rf"\[(?P<address>0x{_HEX})\] +(?=\w)",
         # 0x7f0001 in load, and the size of the frame that Abseil adds
         rf"(?P<address>0x{_HEX}|(?:pc )?[0-9a-fA-F]{{12,32}}|pc {_HEX}|\(nil\))"
         r"(?:$|:?\s+(?:in |[-:] |(?:\d{1,9}|\(unknown\)) +(?=[^\s+]))?)",
         # Binary file "/a/libgrid.so", at load+0x4
         r"""(?:Binary file|Object) (?:"(?P<library>[^"]{0,1000})"|'<unknown>')(?:,? at (?:0x\w+, in ?)?)?""",
-        r'Source "(?P<file>[^"]{1,1000})", line (?P<line>\d{1,9}), in ',
+        rf'(?:Source|File(?= "(?:<unknown>|[^"]{{1,1000}}{_SOURCE})")) "(?P<file>[^"]{{1,1000}})", '
+        r"line (?P<line>\d{1,9}), in ",
         # /a/libgrid.so(load+0x4) [0x7f0001]
         r"(?P<library>[/.][^()]{0,500}|[^\s():]{1,300})\((?P<symbol>.*?)"
         rf"(?:(?:\+ ?(?P<exact>(?:0x)?{_HEX})|-0x{_HEX}) ?\)(?: ?\[0x{_HEX}\])?|\) ?\[0x{_HEX}\])(?: +|$)",
@@ -74,16 +77,17 @@ _TRAILING_PARTS = tuple(
         # load (libgrid.so + 0x1148)
         rf" \((?P<library>[^()=]+?(?: \(deleted\))?)(?::\w{{1,10}})? ?\+ ?0x(?P<offset>{_HEX})\)",
         r" \(in (?P<library>[^()]+)\)",
-        rf" \((?P<where>[^\s()=]*(?:{_BINARY}|:\d{{1,9}})|n/a)\)",
+        rf" \((?P<where>[^\s()=]*(?:{_BINARY}|:[\d?]{{1,9}})|n/a)\)",
         r" \[(?P<where>[^\s\[\]]+)\]",
         r" \[(?P<file>[^\[\]@]+) @ (?P<line>\d{1,9})\]",
         r" (?:at|from|in|-) (?P<where>(?=[^\s()]{0,200}[/\\.?:])(?:[^()]|\(\w{1,20}\))+)",
         rf" (?P<where>(?:[^\s()/]*/[^\s()]*|[^\s()/]*(?::\d{{1,9}}|{_SOURCE}))|<null>)",
+        rf" @ (?P<address>0x{_HEX})",
         rf"\+ ?(?P<distance>0x{_HEX}|\d{{1,20}})",
     )
 )
 _LONGEST_TAIL = 600
-_HAS_PARTS = re.compile(r"0x| at | 0000|^/\S+: ")
+_HAS_PARTS = re.compile(r"0x| at | 0000|^/\S+: |^File ")
 _ARGUMENTS = re.compile(r" ?\( ?(?:[\w#.$]{0,200}|\(null\))(?:@entry)?=| \((?:\.\.\.)?\)$")
 # The start or the end of a second frame in the middle of a line shows that two processes printed at once.
 _MIXED = re.compile(r"\[bt\]|\[0x[0-9a-f]{4}|0x0000[0-9a-f]{12}|Stack trace|@ +0x|\*\*\* [A-Z]|frame #")
@@ -98,6 +102,8 @@ _NO_NAME = re.compile(
 _LIBRARY_BASE = re.compile(r"$|0x[0-9a-f]+$|<unknown")
 _PLACE = re.compile(r":(\d{1,9})(?::\d{1,9})?$")
 _IS_BINARY = re.compile(rf"{_BINARY}(?::(\d{{1,20}}))?$")
+# Some handlers put the distance from the symbol after the library.
+_DISTANCE = re.compile(rf"\+0x{_HEX}$")
 _IS_SOURCE = re.compile(rf"(?::[\d?]{{1,9}}|{_SOURCE})$")
 _C_FUNCTION = re.compile(r"(?!operator)\w+\(\)$")
 _CRATE_HASH = re.compile(r"\[[0-9a-f]{8,16}\]")
@@ -144,11 +150,12 @@ def native(
     file, line = place or "", None
     if match := _PLACE.search(file):
         file, line = file[: match.start()], int(match[1]) or None
+    file = file.removesuffix(":?")
     if _NO_NAME.match(library or ""):
         library = offset = None
     return Frame(
         function=demangle(symbol) or None,
-        file=None if _NO_NAME.match(file.removesuffix(":?")) else file,
+        file=None if _NO_NAME.match(file) else file,
         line=line,
         library=library,
         offset=None if offset is None else hex(offset),
@@ -216,7 +223,7 @@ def _peel(text: str, parts: dict[str, str]) -> str:
             text = text[match.end() :]
     text = " " + text
     for pattern in _TRAILING_PARTS:
-        is_known = "where" in pattern.groupindex and "where" in parts
+        is_known = "where" in pattern.groupindex and ("where" in parts or "file" in parts)
         if not is_known and (match := pattern.search(text, max(len(text) - _LONGEST_TAIL, 0))):
             parts.update(_groups(match))
             text = text[: match.start()].rstrip()
@@ -224,7 +231,7 @@ def _peel(text: str, parts: dict[str, str]) -> str:
 
 
 def _frame(symbol: str, parts: dict[str, str]) -> Frame:
-    library, where = parts.get("library"), parts.get("where", "")
+    library, where = parts.get("library"), _DISTANCE.sub("", parts.get("where", ""))
     place = f"{parts['file']}:{parts['line']}" if "file" in parts else None
     offset = int(parts["offset"], 16) if "offset" in parts else None
     if binary := _IS_BINARY.search(where):

@@ -44,7 +44,7 @@ _MARKUP = [(mark, re.compile(pattern, re.MULTILINE), replacement) for mark, patt
 _LONGEST_MARGIN = 300
 _WORD = re.compile(r"\s*([^\s:|>\]]*[:|>\]]|[^\s:|>\]]+)")
 # Besides numbers, the stream marks of container runtimes and GitLab change within a trace.
-_VARYING = re.compile(r"std(?:out|err)|^\d\d[OE]\+?$|\d+")
+_VARYING = re.compile(r"std(?:out|err)|^\d\d[OE]\+?$|\d+(?:,\d{3})*")
 _WRITER = re.compile(
     r"\[(?:rank|default|gw)\d+\]"  # torchrun, xdist
     r"|\[\d+,\d+\](?=<std)"  # mpirun --tag-output

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from ..evidence import Evidence
 from ..model import Frame, Thread
+from . import signals
 from .frames import frame_line, python_frame
 from .log import Block
 from .pieces import Piece, Role
@@ -56,6 +57,7 @@ _COMPLAINT = re.compile(
     r"|unexpected|corrupt\w*|out of memory|unreachable|unsupported|not supported|fault)\b|[a-z]error: "
     r"|\(\S{1,300}\.c(?:c|pp)?:\d+\)$"
 )
+_GIVES_UP = re.compile(r"(?i)\b(?:fatal|panic\w*|assert\w*|unreachable)\b")
 # A class or a function says a sentence, as in "QThread: Destroyed while ..." or "Tcl_AsyncDelete: async handler ...".
 _SPEAKER = re.compile(r"(?=[\w.:]{1,60}?(?:[A-Z][a-z]|[_.:]\w|\(\)))[A-Za-z_][\w.:]{0,100}(?:\(\))?: (?:\S+ +){2}\S")
 # Log levels below error, test results, commands, source code and measurements are no last words.
@@ -71,7 +73,7 @@ _TEST_PROGRESS = re.compile(
 )
 _ASSERTS = re.compile(r"(?i)\bassert(?:ion)?\b|check failed")
 _LONGEST_LINE = 1000
-_UNMARKED = "The message is the last line before the abort; nothing else marks it as the cause."
+_UNMARKED = "The message is the last line before the crash; nothing else marks it as the cause."
 
 
 def whole_message(first: str, block: Block) -> str:
@@ -105,14 +107,20 @@ def kind_in_words(message: str | None, error_type: str | None) -> str | None:
     return next((kind for kind, words in _KINDS if words.search(text)), None)
 
 
-def last_words(block: Block) -> Evidence | None:
-    """Read the line before an abort as its cause, if it is a complaint in no known format."""
+def last_words(piece: Piece, block: Block) -> Evidence | None:
+    """Read the line before an abort, a trap or a bare stack as its cause, if it is a complaint in no known format."""
+    signal = piece.evidence.signal
+    is_bare_stack = piece.role is Role.STACK and signal in (None, "SIGABRT")
+    if not (is_bare_stack or (piece.follows_output and signal in signals.DELIBERATE)):
+        return None
     line = next(filter(None, itertools.islice(block.preceding(), 3)), "")
     if len(line) > _LONGEST_LINE:
         return None
     if progress := _TEST_PROGRESS.match(line):
         line = line[progress.end() :]
-    if _ROUTINE.search(line) or not (_COMPLAINT.search(line) or _SPEAKER.match(line)):
+    # An illegal instruction is more often one that the processor lacks, and then the line before it means nothing.
+    is_cause = _GIVES_UP.search(line) if signal == "SIGILL" else _COMPLAINT.search(line) or _SPEAKER.match(line)
+    if _ROUTINE.search(line) or not is_cause:
         return None
     return Evidence(kind="check-failed" if _ASSERTS.search(line) else None, message=line, notes=(_UNMARKED,))
 

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from ..evidence import Evidence
 from ..model import Thread
-from . import limits
+from . import limits, signals
 from .pieces import Opener, Piece, Proof, Role
 
 _T = TypeVar("_T")
@@ -25,8 +25,6 @@ _AT_ONCE = 4
 _NEXT = 12
 _NEAR = 60
 _SAME_RUN = 400
-# A program ends itself with one of these signals after its last words.
-_DELIBERATE = ("SIGABRT", "SIGILL", "SIGTRAP")
 # This is what goes wrong in exit handlers and destructors that run while other threads are at work.
 _FAULTS_OF_EXIT = ("abort", "heap-corruption", "uncaught-exception")
 _OPEN_RECORDS = 256
@@ -290,12 +288,19 @@ def _belongs(seen: Sighting, record: _Record) -> bool:
     if Role.EXIT in record.roles or role is Role.REPORT:
         return False
     if role is Role.STACK:
-        # A handler's stack goes with a banner, and the stack of a throw with a message.
-        fits = Role.BANNER in record.roles if seen.piece.from_handler else record.evidence.message is not None
-        return fits and seen.gap_to(record) <= _NEAR
+        return _stack_belongs(seen, record)
     if role is Role.BANNER:
         return _banner_belongs(seen, record)
     return _words_belong(seen, record)
+
+
+def _stack_belongs(seen: Sighting, record: _Record) -> bool:
+    """A handler's stack goes with a banner, or with the words that led to its abort. Any other goes with a message."""
+    if seen.gap_to(record) > _NEAR:
+        return False
+    if not seen.piece.from_handler:
+        return record.evidence.message is not None
+    return Role.BANNER in record.roles or (seen.gap_to(record) <= _NEXT and _explains(seen, record))
 
 
 def _exit_belongs(seen: Sighting, record: _Record) -> bool:
@@ -326,8 +331,18 @@ def _banner_belongs(seen: Sighting, record: _Record) -> bool:
     if old.signal:
         # Handlers pass a signal on to each other, but each speaks once for a process.
         aborted = new.signal == "SIGABRT" and (old.kind == "sanitizer" or record.may_abort)
-        return (new.signal == old.signal or aborted) and seen.opener not in record.openers and gap <= _NEXT
+        is_other_speaker = seen.opener not in record.openers or _adds_stack_to_shape(seen, record)
+        return (new.signal == old.signal or aborted) and is_other_speaker and gap <= _NEXT
+    if _is_bare(old) and not new.frames:  # Some handlers print the stack first and name the signal below it.
+        return gap <= _AT_ONCE
     return gap <= _NEAR and Role.BANNER not in record.roles and _explains(seen, record)
+
+
+def _adds_stack_to_shape(seen: Sighting, record: _Record) -> bool:
+    """One shape reads many speakers. A second one that has the stack of the same fault is not another process."""
+    new, old = seen.piece.evidence, record.evidence
+    is_same_fault = new.fault_address == old.fault_address
+    return seen.piece.proof is not Proof.FIRM and is_same_fault and bool(new.frames) and not old.frames
 
 
 def _words_belong(seen: Sighting, record: _Record) -> bool:
@@ -372,7 +387,7 @@ def _explains(seen: Sighting, record: _Record) -> bool:
         return old.kind == "sanitizer" and signal == "SIGABRT" and seen.gap_to(record) <= _AT_ONCE
     if old.kind in (None, "exit", "unknown"):
         return old.kind == "unknown" and seen.gap_to(record) <= _NEXT
-    return signal in _DELIBERATE or (signal == "SIGSEGV" and old.kind in ("stack-overflow", "sanitizer"))
+    return signal in signals.DELIBERATE or (signal == "SIGSEGV" and old.kind in ("stack-overflow", "sanitizer"))
 
 
 def _same_words(old: str | None, new: str | None) -> bool:

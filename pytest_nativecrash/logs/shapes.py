@@ -25,7 +25,7 @@ from .traces import STACK_HEADING, Layout
 # These mark a line as source code or as a comment in it.
 _CODE = (
     r"^\s*(?://|/\*|\* |#\s*(?:define|if|include)|(?:if|case|def|return|assert|raise|print)\b)"
-    r"|[;{\\]$|%[sdu]|\{\w*\}|`{2}"
+    r"|[;{\\]$|%[sdu]|(?<!\] )\{\w*\}|`{2}"
 )
 # These mark a line as somebody's sentence about what may happen, or about what has been mended.
 _PROSE = (
@@ -38,7 +38,7 @@ _MILD = r"(?i:\bwarn(?:ing)?\b)|-CRITICAL|: (?:error|note): |static.assert|\w(?:
 _ARRIVED = re.compile(
     r"(?i)\b(?:received|caught|got|fatal|handling|unhandled|encountered|detected|deadly|occurred|BUG)\b"
 )
-_ENDED = re.compile(r"(?i)\b(?:died|killed|terminated|exited|crashed|aborted|failed|sent|Exception:)")
+_ENDED = re.compile(r"(?i)\b(?:died|killed|terminated|exited|crashed|aborted|failed|sent|exit signal|Exception:)")
 # A process id, an address, or a signal's number together with its name is seldom made up.
 _PARTICULAR = re.compile(
     r"(?i:\b(?:pid|process|worker|child|rank))[ :=(]{1,3}\d|0x[0-9a-f]{4}|\d\d:\d\d:\d\d|\d[ :,(]{1,3}S(?:IG|eg)|\*\*\*"
@@ -180,8 +180,8 @@ SHAPES = (
     _dump("dylib so Python", r"(?<![^\s>|:])0\s+[\w+.?-]{1,200}\s+0x[0-9a-f]{8}.*",
           replace(APPLE, start=Start.UNKNOWN, patience=4), "0x"),
     _stack("frame", r"frame #0: (?!0x).+", "#0"),
-    _dump("#", r"(?:[*-] )?(?:frame )?#00?:? +(?:0x[0-9a-f]{4}|pc |\S.{0,2000}?\((?:\w+=|\) (?:at|from) )).*",
-          DEBUGGER, "#0"),
+    _dump("#", r"(?:[*-] )?(?:frame )?#00?:? +(?:0x[0-9a-f]{4}|pc |"
+          r"\S.{0,2000}?\((?:\w+=|[^()]{0,500}\) (?:at|from) )).*", DEBUGGER, "#0"),
     _stack("bt", r"\[bt\] \(\d.*"),
     _stack("@", r"(?<!PC: )@ {2,}0x[0-9a-f]{6,16} +\S.*", "@  "),
     replace(_stack("so", rf"(?<![^\s>|:\]])0:? +{_SYMBOL_LINE}", "[0x"), amend=_judge_symbol_lines),
@@ -194,6 +194,11 @@ SHAPES = (
     Format("signal", "exited died exitcode exit",
            r"(?:died|exit)[a-z ]{0,25}(?:code|status) {0,3}[:=]? ?\(?-(?P<signal>11|[4678])\b(?!\.\d)",
            role=Role.EXIT, needs="-", unless=f"{_NOT_AN_EVENT}|{_PROSE}", amend=_judge_status),
+    # A shell adds 128 to the signal's number. Such a code is an ordinary number too, so it must end the sentence.
+    Format("signal", "exited Exited died sent failed",
+           r"(?:(?:died|exited|sent|failed with exit)[a-z ]{0,25}(?:code|status):? |Exited (?=\())"
+           r"\(?(?P<signal>13[24569])(?:\)|[.!]?$)",
+           role=Role.EXIT, needs="13", unless=f"{_NOT_AN_EVENT}|{_PROSE}", amend=_judge_status),
     Format("status", "EXCEPTION STATUS", r"\b(?:Exception ?[Cc]ode|Error) *: +(?P<status>(?:EXCEPTION|STATUS)_[A-Z_]+)",
            role=Role.BANNER, unless=_NOT_AN_EVENT, amend=_judge_status,
            layout=Layout(frames="(?!)", details=(r"(?:Exception )?Module *: +(?P<library>\S+)$",))),
@@ -201,9 +206,10 @@ SHAPES = (
            r"\b(?:\w{0,30}(?:(?i:assert(?:ion)?)|CHECK\w{0,5})|Check(?= failed:)|Invariant|Precondition)\b"
            r".{0,300}?(?i:fail(?:ed|ure)\b|violat).*|\b(?i:failed assertion)\b.*", "check-failed", layout=_BELOW_CHECK,
            unless=f"{_NOT_AN_EVENT}|{_MILD}", may_survive=True, amend=_judge_check),
-    Format("fatal", "fatal Fatal FATAL panic Panic PANIC panicked Uncaught uncaught Unhandled UNREACHABLE",
-           r"\b(?i:fatal|panic(?:ked)?|un(?:caught|handled) exception|unreachable)\b.*", layout=_BELOW_WORDS,
-           unless=_NOT_AN_EVENT, has_vague_kind=True, needs_frames=True, may_survive=True, amend=_judge_fatal),
+    Format("fatal", "fatal Fatal FATAL panic Panic PANIC panicked Uncaught uncaught Unhandled UNREACHABLE severe",
+           r"\b(?<!<)(?i:fatal|panic(?:ked)?|un(?:caught|handled) exception|unreachable|severe(?= \(\d))\b.*",
+           layout=_BELOW_WORDS, unless=_NOT_AN_EVENT, has_vague_kind=True, needs_frames=True, may_survive=True,
+           amend=_judge_fatal),
     # A sentence below the heading shows that the frames after it are somebody else's.
     Format("stack", "backtrace Backtrace BACKTRACE trace Trace TRACE stacktrace Stacktrace StackTrace dump "
            "CapturedTraceback", rf"(?P<rust>stack backtrace:$)|\b{STACK_HEADING}\b(?:.{{0,60}}|.{{0,300}}:)$",

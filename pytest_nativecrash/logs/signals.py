@@ -31,8 +31,9 @@ _DESCRIPTIONS = _FAULTS | {
     "bad system call": "SIGSYS",
     "killed": "SIGKILL",
 }
-# These are the words of macOS, the Linux kernel, Paddle and lldb.
+# These are the words of .NET, macOS, the Linux kernel, Paddle and lldb.
 _OTHER_WORDS = {
+    "accessviolation": "SIGSEGV",
     "exc_bad_access": "SIGSEGV",
     "exc_bad_instruction": "SIGILL",
     "exc_arithmetic": "SIGFPE",
@@ -62,10 +63,13 @@ TRANSLATIONS = {
 _NUMBERS = {4: "SIGILL", 5: "SIGTRAP", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV"}
 _FATAL = frozenset(_DESCRIPTIONS.values())
 _NUMBERED = r"(?i:signal)(?: number)?[ :=#(]{1,3}(\d{1,2})\b(?![.,]\d|:\d\d|%)"
-_SPELLINGS = tuple(map(re.compile, (r"\b(SIG[A-Z]{3,4})\b", rf"(?i)\b({'|'.join(_FAULTS)})\b", _NUMBERED)))
+NAME = r"SIG(?!NAL)[A-Z]{3,4}\b"
+_SPELLINGS = tuple(map(re.compile, (rf"\b({NAME})", rf"(?i)\b({'|'.join(_FAULTS)})\b", _NUMBERED)))
+
+#: A program ends itself with one of these signals after its last words.
+DELIBERATE = ("SIGABRT", "SIGILL", "SIGTRAP")
 
 #: Each pattern comes with the words by which a line is picked out for it.
-NAME = r"SIG[A-Z]{3,4}\b"
 NAME_CUES = " ".join(sorted(_FATAL))
 DESCRIPTION = "(?i:{})".format(
     "|".join(sorted(_DESCRIPTIONS.keys() - {"segfault"}, key=lambda text: (-len(text), text)))

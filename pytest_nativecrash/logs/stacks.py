@@ -32,7 +32,7 @@ _HANDLER = re.compile(
 # These functions take a stack or report an error, and the fault is in their caller.
 _REPORTER = re.compile(
     r"(?i:(?:stack|back)_?trace|(?:dump|print)_?stack|TraceBackString)|WriteFailureInfo|VMError::"
-    r"|::(?:EnforceNotMet|\w*Exception)$|Log(?:Message)?::(?:~\w+|Flush)$|::~CheckError$|^ray::operator<<"
+    r"|::(?:EnforceNotMet|\w*Exception)$|::Exception::|Log(?:Message)?::(?:~\w+|Flush)$|::~CheckError$|^ray::operator<<"
     r"|^(?:ucs_(?:debug|error|log)_|report_\w*(?:error|memory|fatal)|runtime\.|panic$)"
     r"|\w(?:::|_)(?:[Aa]bort|(?:On)?[Ff]atal\w*|OOMErrorHandler|ReportOOMFailure|ReportApiFailure|Assert)$"
 )
@@ -165,7 +165,7 @@ def is_from_macos(frames: Iterable[Frame]) -> bool:
 
 
 def _name(frame: Frame) -> str:
-    return (frame.function or "").partition("(")[0][-200:]
+    return (frame.function or "").replace("(anonymous namespace)::", "").partition("(")[0][-200:]
 
 
 def shows_abort(frames: Sequence[Frame]) -> bool:
@@ -215,7 +215,7 @@ def _reporter_end(frames: Sequence[Frame]) -> int:
     for at, frame in enumerate(frames[: min(_HANDLER_DEPTH, len(frames) - 1)], 1):
         name = _name(frame)
         is_reporter = _REPORTER.search(name) if name else _REPORTER_LIBRARY.search(frame.library or "")
-        if is_reporter or (end and name.endswith("_error")):
+        if is_reporter or (end and (name.endswith("_error") or _HANDLER.search(name))):
             end = at
         # A reporter may be waiting for the debugger that it has started to print this very stack.
         elif name and not _WAITS_FOR_CHILD.search(name):

@@ -43,6 +43,23 @@ def test_complaint_does_not_explain_a_fault():
     assert crash("fatal: no such tile\nSegmentation fault").message is None
 
 
+@pytest.mark.parametrize(
+    ("line", "ending", "is_cause"),
+    [
+        ("grid-ERROR: cannot open the display", "Trace/breakpoint trap (core dumped)", True),
+        ("Fatal error: Index out of range", "Illegal instruction (core dumped)", True),
+        ("could not find a cache", "Illegal instruction (core dumped)", False),
+    ],
+)
+def test_complaint_before_a_trap(line, ending, is_cause):
+    assert crash(f"{line}\n{ending}").message == (line if is_cause else None)
+
+
+def test_complaint_above_a_bare_stack():
+    found = crash("Grid ERROR: no such tile\nBacktrace:\n[0x7f0000001000] grid::load()\n[0x7f0000002000] main\nAborted")
+    assert (found.message, found.culprit.function) == ("Grid ERROR: no such tile", "grid::load()")
+
+
 def test_launchers_own_words_are_not_the_programs():
     assert crash("ERROR: job failed\nProcess completed with exit code 134.").message is None
 

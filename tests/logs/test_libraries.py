@@ -1,4 +1,4 @@
-"""The JVM, UCX, Paddle, glog and the sanitizers, in spellings beyond the samples."""
+"""The formats of libraries, runtimes and launchers, in spellings beyond the samples."""
 
 from pathlib import Path
 
@@ -190,3 +190,45 @@ def test_inline_function_of_pythons_headers_is_no_culprit():
 def test_c_stack_without_its_banner():
     text = sample("written/macos_c_stack")
     assert names(crash(text[text.index("Current thread's") :]))[0] == "grid::load(int*, int)"
+
+
+@pytest.mark.parametrize("banner", ["signal (11): Segmentation fault", "[81] signal 11 (2): Segmentation fault: 11"])
+def test_julia_starts_its_stack_at_the_fault(banner):
+    frames = "grid_load at /src/a.c:3 [inlined]\ngrid_work at /lib/a.so (unknown line)"
+    found = crash(f"{banner}\nin expression starting at none:0\n{frames}\nAllocations: 3\nSegmentation fault")
+    assert (found.kind, names(found)) == ("segfault", ["grid_load", "grid_work"])
+
+
+def test_intel_fortrans_runtime_is_not_the_culprit():
+    found = crash("""
+        forrtl: severe (408): fort: (2): Subscript #1 of the array A has value 11
+        Image              PC                Routine            Line        Source
+        libifcoremt.so.5   00002B36FFF844A9  for_emit_diagnost     Unknown  Unknown
+        _grid.cpython-311  00002B36FF53295A  load_                      41  grid.f90
+    """)
+    assert (found.culprit.function, found.culprit.line) == ("load_", 41)
+    assert "Subscript #1" in found.message
+
+
+@pytest.mark.parametrize(
+    ("words", "ending", "kind"),
+    [
+        ("Scudo ERROR: corrupted chunk header at address 0x7f0010", "Aborted", "heap-corruption"),
+        ("mimalloc: error: double free detected of block 0x2001a0 with size 32", "Aborted", "heap-corruption"),
+        ("Numba workqueue threading layer is terminating: Concurrent access.", "\n - Try TBB.\nAborted", "abort"),
+        ("OpenBLAS : Program is Terminated. Because of too many memory regions.", "Segmentation fault", "segfault"),
+        ("Fatal error. System.AccessViolationException: Attempted to read memory.", "Aborted", "segfault"),
+        ("Detected 1 oom_kill event in StepId=81.batch", "", "out-of-memory"),
+    ],
+)
+def test_one_line_that_tells_the_cause(words, ending, kind):
+    found = crash(f"{words}\n{ending}")
+    assert (found.kind, found.message) == (kind, words.removeprefix("Fatal error. "))
+
+
+def test_tox_gives_the_signal_as_a_negative_status():
+    lines = (
+        "py311: exit {} (3.21 seconds) /src> pytest pid=81\n  py311: FAIL code {} (5.00=setup[1.79]+cmd[3.21] seconds)"
+    )
+    assert crash(lines.format(-11, -11)).signal == "SIGSEGV"
+    assert crashes(lines.format(1, 1)) == crashes(lines.format(-15, -15)) == []

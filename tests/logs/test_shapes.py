@@ -1,6 +1,7 @@
 """Formats that have no row in the table, and text that only has their words. The text is model-written."""
 
 import random
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,12 @@ SPELLINGS = {
     "/lib/a.so: {name}": {"library": "/lib/a.so"},
     "a.so   00002B36FF53295A  {name}   3  a.f90": {"library": "a.so", "file": "a.f90", "line": 3},
     "/lib/a.so(+0x10) [0x7f0000001000] {name}": {"library": "/lib/a.so"},
+    "[0x7f0000001000] {name}": {},
+    "{n}. {name} @ 0x7f0000001000 in /lib/a.so": {"library": "/lib/a.so"},
+    "#{n}  0x7f0000001000 in {name} from /lib/a.so.5+0x50a": {"library": "/lib/a.so.5"},
+    "00{n}: a.so!{name}+0x1c (??:?)": {"library": "a.so"},
+    '  File "/src/a.c", line 3, in {name}': {"file": "/src/a.c", "line": 3},
+    '  File "<unknown>", line 0, in {name}': {},
 }
 
 
@@ -76,6 +83,44 @@ def test_frames_that_report_the_error_are_cut_off():
     assert names(crash(f"GRID_ASSERT(n) failed\n{stack(functions=functions)}")) == ["grid_load", "grid_work"]
 
 
+@pytest.mark.parametrize(
+    "handlers",
+    [
+        ("grid::(anonymous namespace)::signalHandler(int)",),
+        ("grid::printStack(Out&)", "grid::sigHandler(int)"),
+        ("grid::Exception::ToJSON(int)", "grid::InternalException::InternalException(int)"),
+    ],
+    ids=lambda handlers: handlers[-1],
+)
+def test_handler_or_exception_is_not_the_culprit(handlers):
+    frames = stack("    @ 0x7f00000{n}0000 {name}", (*handlers, "grid::load(int)", "main"))
+    assert crash(f"Caught SIGSEGV\n{frames}").culprit.function == "grid::load(int)"
+
+
+def test_stack_of_a_handler_belongs_to_the_check_that_aborted():
+    frames = stack(functions=("PrintStackTrace", "SignalHandler", "__restore_rt", "raise", "abort", "grid_load"))
+    found = crash(f"a.c:3: f: Assertion `n' failed.\nStack dump:\n{frames}Aborted (core dumped)")
+    assert (found.kind, found.culprit.function) == ("check-failed", "grid_load")
+
+
+def test_signal_that_is_named_below_its_stack():
+    found = crash(f"Stack trace:\n{stack()}Segmentation fault (Address not mapped to object [0x10]){LATER_OUTPUT}")
+    assert (found.kind, found.culprit.function) == ("segfault", "grid_load")
+
+
+@pytest.mark.parametrize(("second_address", "count"), [("0x8", 1), ("0x10", 2)])
+def test_second_speaker_adds_the_stack_of_the_same_fault(second_address, count):
+    first = "libc: Fatal signal 11 (SIGSEGV), fault addr 0x8 in pid 81"
+    second = textwrap.indent(f"signal 11 (SIGSEGV), fault addr {second_address}\n{stack()}", "F DEBUG : ")
+    found = crashes(f"{first}\n{second}")
+    assert (len(found), found[-1].culprit.function) == (count, "grid_load")
+
+
+def test_margin_whose_number_gains_a_comma():
+    frames = stack("[1,00{n}ms] 00{n}: a.so!{name}+0x1c")
+    assert names(crash(f"[997ms] Thread 7 backtrace follows:\n{frames}")) == ["grid_load", "grid_work"]
+
+
 def test_frames_that_count_down_end_at_the_fault():
     lines = stack().splitlines()[::-1]
     assert names(crash("\n".join(["Caught SIGBUS", *lines]))) == ["grid_load", "grid_work"]
@@ -95,6 +140,11 @@ def test_names_alone_below_a_heading():
         ("server process (PID 81) was terminated by signal 7", "SIGBUS"),
         ("WorkerLostError: Worker exited prematurely: signal 6 (SIGABRT).", "SIGABRT"),
         ("Process 'Pool-3' pid:81 exited with exitcode -11", "SIGSEGV"),
+        ("=   KILLED BY SIGNAL: 11 (Segmentation fault)", "SIGSEGV"),
+        ("[core:notice] child pid 81 exit signal Bus error (7)", "SIGBUS"),
+        ("[ 81 ] {} <Fatal> Daemon: (from thread 3) Received signal Segmentation fault (11)", "SIGSEGV"),
+        ("Worker (pid:81) was sent code 134!", "SIGABRT"),
+        ("grid   Exited (139) 3 seconds ago", "SIGSEGV"),
         ("Error   : EXCEPTION_INT_DIVIDE_BY_ZERO", "SIGFPE"),
     ],
 )
@@ -132,6 +182,8 @@ def test_launcher_that_repeats_itself_adds_no_crash():
         "a.cpp:3:5: error: static assertion failed: too small",
         "fatal: not a git repository\n 1 file changed, 28 insertions(+)",
         "(a.py:81): Gtk-CRITICAL **: 15:11:28.275: gtk_show: assertion 'GTK_IS_WIDGET (w)' failed",
+        "Sent status 134 bytes\nthe upload failed with exit code 139 retries left\nretrying on exit code 139",
+        'Fatal: no such tile\n  File "<string>", line 1, in load\n  File "grid.py", line 3, in work',
         "Health Check failed, trying again",
         "test_signal (SIGSEGV caught) ... ok\n1 passed\n2 skipped",
         "mxnet.base.MXNetError: ... : not allowed",
