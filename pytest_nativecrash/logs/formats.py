@@ -302,7 +302,8 @@ _ONE_LINERS = (
     Format("glibc", "glibc", r"Fatal glibc error: .*", "check-failed"),
     Format("glibc", "Assertion", rf"{PATH}:\d+: (?:.{{0,1000}}?: )?Assertion [`'‘].*", "check-failed"),
     # This is assert() on macOS, Windows and musl, and libzmq's own.
-    Format("assert", "Assertion", r"Assertion failed: .{1,2000}(?:, line \d+\.?|: ?\d+\))$", "check-failed"),
+    Format("assert", "Assertion", r"Assertion failed: .{1,2000}(?:, line \d+\.?|: ?\d+\))$", "check-failed",
+           layout=replace(_BELOW_ERROR, patience=1)),
     Format("libc++", "assertion", rf"{PATH}:\d+: (?:libc\+\+ Hardening )?assertion .{{1,1000}} failed.*",
            "check-failed"),
     Format("GLib", "assertion", r"ERROR:\S{1,500}:\d+:\w{1,200}: assertion failed.*", "check-failed"),

@@ -28,6 +28,7 @@ _LABELS = tuple(
         r"(?:=>)?(?P<number>\d{1,6})(?:[:#]|\.(?=.{1,2000} @ 0x))?\s+",
         r"(?:\[[\w.]{1,60} ?: ?\d{1,6}\] RAW: *)?(?P<counter>PC: )?@\s+",
         r"(?:(?P<first>at)|by) (?=0x)",
+        r"--- (?=[./]|\w+::)",
         # The Java VM marks native code, Java methods and its own stubs with a letter each.
         r"[CV] +(?=\[|0x)|v +(?:~|blob ).*"
         r"|[jJA] +(?:\d{1,9}[% ]{1,5})?(?:(?:[cC][12]|jvmci) +)?(?P<symbol>[\w$./<>]+)\(.*",

@@ -36,7 +36,7 @@ _ROUTINE = r"\b(?:PASS(?:ED)?|SKIPPED|XFAIL|[Ii]nstall\w+|[Rr]egister\w+|[Ii]gno
 _MILD = r"(?i:\bwarn(?:ing)?\b)|-CRITICAL|: (?:error|note): |static.assert|\w(?:Error|Exception): "
 
 _ARRIVED = re.compile(
-    r"(?i)\b(?:received|caught|got|fatal|handling|unhandled|encountered|detected|deadly|occurred|BUG)\b"
+    r"(?i)\b(?:received|caught|got|fatal|handling|unhandled|encountered|detected|deadly|occurred|(?-i:BUG))\b"
 )
 _ENDED = re.compile(r"(?i)\b(?:died|killed|terminated|exited|crashed|aborted|failed|sent|exit signal|Exception:)")
 # A process id, an address, or a signal's number together with its name is seldom made up.
@@ -76,6 +76,8 @@ def _judge_signal(piece: Piece, fields: Fields, block: Block) -> Piece | None:
     line = fields["line"]
     if _has_stack(piece):
         return replace(piece, proof=Proof.WEAK)
+    if line.strip() == piece.evidence.signal and _ends_log(block):
+        return replace(piece, proof=Proof.WEAK, follows_output=True)
     arrived, ended = _ARRIVED.search(line), _ENDED.search(line)
     if not (arrived or ended):
         return replace(piece, proof=Proof.UNCONFIRMED) if "0x" in line else None
@@ -207,7 +209,8 @@ SHAPES = (
            r".{0,300}?(?i:fail(?:ed|ure)\b|violat).*|\b(?i:failed assertion)\b.*", "check-failed", layout=_BELOW_CHECK,
            unless=f"{_NOT_AN_EVENT}|{_MILD}", may_survive=True, amend=_judge_check),
     Format("fatal", "fatal Fatal FATAL panic Panic PANIC panicked Uncaught uncaught Unhandled UNREACHABLE severe",
-           r"\b(?<!<)(?i:fatal|panic(?:ked)?|un(?:caught|handled) exception|unreachable|severe(?= \(\d))\b.*",
+           r"(?<![\w<])(?:[A-Z]{1,8}_)?"
+           r"(?i:fatal|panic(?:ked)?|un(?:caught|handled) exception|unreachable|severe(?= \(\d))\b.*",
            layout=_BELOW_WORDS, unless=_NOT_AN_EVENT, has_vague_kind=True, needs_frames=True, may_survive=True,
            amend=_judge_fatal),
     # A sentence below the heading shows that the frames after it are somebody else's.

@@ -35,6 +35,7 @@ _REPORTER = re.compile(
     r"|::(?:EnforceNotMet|\w*Exception)$|::Exception::|Log(?:Message)?::(?:~\w+|Flush)$|::~CheckError$|^ray::operator<<"
     r"|^(?:ucs_(?:debug|error|log)_|report_\w*(?:error|memory|fatal)|runtime\.|panic$)"
     r"|\w(?:::|_)(?:[Aa]bort|(?:On)?[Ff]atal\w*|OOMErrorHandler|ReportOOMFailure|ReportApiFailure|Assert)$"
+    r"|::[Tt]hrow\w*(?:Error|Exception)$"
 )
 _REPORTER_LIBRARY = re.compile(r"libucs\.|jvm\.")
 _WAITS_FOR_CHILD = re.compile(r"(?:wait4|waitpid|system)$")

@@ -34,6 +34,7 @@ SPELLINGS = {
     "a.so   00002B36FF53295A  {name}   3  a.f90": {"library": "a.so", "file": "a.f90", "line": 3},
     "/lib/a.so(+0x10) [0x7f0000001000] {name}": {"library": "/lib/a.so"},
     "[0x7f0000001000] {name}": {},
+    " --- /lib/a.so({name}+0x10) [0x7f0000001000]": {"library": "/lib/a.so"},
     "{n}. {name} @ 0x7f0000001000 in /lib/a.so": {"library": "/lib/a.so"},
     "#{n}  0x7f0000001000 in {name} from /lib/a.so.5+0x50a": {"library": "/lib/a.so.5"},
     "00{n}: a.so!{name}+0x1c (??:?)": {"library": "a.so"},
@@ -70,6 +71,8 @@ def test_any_line_is_a_frame_or_none():
         ("gridlib PANIC: no such tile", "panic"),
         ("Uncaught exception in the grid's thread", "uncaught-exception"),
         ("FATAL: no such tile", "unknown"),
+        ("GRID_FATAL @ src/a.c:3: n > 0", "unknown"),
+        ("Assertion failed: n > 0 (src/a.c:3)", "check-failed"),
     ],
 )
 def test_words_above_a_stack_give_the_kind(words, kind):
@@ -87,6 +90,7 @@ def test_frames_that_report_the_error_are_cut_off():
     "handlers",
     [
         ("grid::(anonymous namespace)::signalHandler(int)",),
+        ("grid::throwRuntimeError(int)",),
         ("grid::printStack(Out&)", "grid::sigHandler(int)"),
         ("grid::Exception::ToJSON(int)", "grid::InternalException::InternalException(int)"),
     ],
@@ -159,6 +163,12 @@ def test_vaguer_line_needs_a_witness_or_the_end_of_the_log(line):
     assert len(crashes(f"{line}\nAborted (core dumped){LATER_OUTPUT}")) == 1
 
 
+def test_signals_name_alone_counts_at_the_end_of_the_log():
+    found = crash("grid::Abort: the rename failed\nSIGABRT")
+    assert (found.kind, found.message) == ("abort", "grid::Abort: the rename failed")
+    assert crashes(f"SIGABRT{LATER_OUTPUT}") == []
+
+
 def test_check_that_is_printed_as_a_form():
     found = crash(f"ASSERTION VIOLATION\nFile: src/a.cpp\nLine: 3{LATER_OUTPUT}")
     assert found.message == "ASSERTION VIOLATION\nFile: src/a.cpp\nLine: 3"
@@ -184,6 +194,7 @@ def test_launcher_that_repeats_itself_adds_no_crash():
         "(a.py:81): Gtk-CRITICAL **: 15:11:28.275: gtk_show: assertion 'GTK_IS_WIDGET (w)' failed",
         "Sent status 134 bytes\nthe upload failed with exit code 139 retries left\nretrying on exit code 139",
         'Fatal: no such tile\n  File "<string>", line 1, in load\n  File "grid.py", line 3, in work',
+        " - bug 782731 Segfault in the grid's loader",
         "Health Check failed, trying again",
         "test_signal (SIGSEGV caught) ... ok\n1 passed\n2 skipped",
         "mxnet.base.MXNetError: ... : not allowed",
