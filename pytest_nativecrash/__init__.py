@@ -28,3 +28,5 @@ def pytest_addoption(pluginmanager: "pytest.PytestPluginManager") -> None:
 
     if not pluginmanager.is_registered(plugin):
         pluginmanager.register(plugin, "nativecrash")
+        # pytest would refuse the module under its own name now, but passes over a name that is taken.
+        pluginmanager.register(object(), plugin.__name__)

@@ -68,6 +68,12 @@ def test_entry_point_and_name_together(project):
     }
 
 
+@pytest.mark.parametrize("name", ["nativecrash", "pytest_nativecrash", "pytest_nativecrash.plugin"])
+def test_a_new_interpreter_loads_the_plugin_under_each_of_its_names(project, name):
+    project.write("import pytest\npytestmark = pytest.mark.isolate(start='spawn')\n" + CRASH)
+    assert blamed(project.run("-p", name, env={"PYTEST_PLUGINS": ""}).crash()) == "paint::blue_of"
+
+
 @every_mode
 def test_hooks(project, flags):
     project.write(
