@@ -110,9 +110,11 @@ def _release(metadata_path: str) -> _Release | None:
 
 
 def _is_under(path: str, folder: str) -> bool:
-    return os.path.isabs(path) and os.path.normcase(os.path.realpath(path)).startswith(
-        os.path.normcase(folder + os.sep)
-    )
+    try:
+        real_path = os.path.realpath(path) if os.path.isabs(path) else ""
+    except ValueError:  # A frame's file is any text, which this system may have no way to spell.
+        return False
+    return os.path.normcase(real_path).startswith(os.path.normcase(folder + os.sep))
 
 
 def _files_in(folder: str, ending: str) -> list[str]:

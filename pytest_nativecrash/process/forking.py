@@ -11,7 +11,7 @@ from typing import Protocol
 
 from ..backend import backend
 from .debug_log import ignoring
-from .stdlib import gc, os
+from .stdlib import gc, os, signal
 
 #: What a new interpreter needs on its path to import this package.
 PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -58,6 +58,15 @@ class Forked:
                 pid, status = self.pid, 0
             self._returncode = os.waitstatus_to_exitcode(status) if pid else None
         return self._returncode
+
+
+def keep_exit_statuses() -> bool:
+    """Stop ignoring SIGCHLD, since the system then discards how each child has ended. Tell whether it was ignored."""
+    is_ignored = backend.has_signals and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
+    if is_ignored:
+        with ignoring(ValueError):  # Only the main thread may do this.
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    return is_ignored
 
 
 def has_own_threads() -> bool:

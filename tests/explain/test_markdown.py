@@ -110,3 +110,4 @@ def test_editable_installs_own_the_files_in_their_folder(tmp_path, monkeypatch):
     found = environment(tmp_path / "my grid" / "build" / "libgrid.so")
     assert (found.packages, found.editable) == ({"grid": "1.dev0"}, ("grid",))
     assert environment(site / "libother.so").packages == {}
+    assert environment(tmp_path / "my grid" / "\ud800\0.so").packages == {}

@@ -12,7 +12,7 @@ from ...outcome.history import History
 from ...process.cancel import interrupt_signal
 from ...process.channel import WorkerEnded, ask
 from ...process.debug_log import log
-from ...process.forking import fork
+from ...process.forking import fork, keep_exit_statuses
 from ...process.journal import Fingerprinted, ForkRefused
 from ...process.status import Phase
 from ...process.stdlib import os, signal
@@ -74,6 +74,7 @@ class ForkServer:
             adapter.before_fork()
         # These are meant for the worker.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, interrupt_signal()))
+        ignored_children = keep_exit_statuses()
         try:
             worker = fork()
             if worker is None:
@@ -89,6 +90,8 @@ class ForkServer:
                 pass
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            if ignored_children:
+                signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         recorder.progress.enter(Phase.SESSION)
         recorder.keep_output()  # The files have been emptied.
         for adapter in adapters:

@@ -19,7 +19,7 @@ from ...process import debug_log, journal
 from ...process.cancel import Cancellation
 from ...process.channel import Question, WorkerEnded
 from ...process.checks import needs_new_interpreter
-from ...process.forking import Process
+from ...process.forking import Process, keep_exit_statuses
 from ...process.journal import Death
 from ...process.spec import ChildSpec
 from ...process.status import Progress, Stage
@@ -71,6 +71,7 @@ def guard(config: pytest.Config, args: list[str]) -> ChildSpec | None:
 
         known_entries(config)  # A wrong list is refused before any test, and before any report is replaced.
     forks = _should_fork(config)
+    keep_exit_statuses()
     supervisor = Supervisor(config, forks)
     logged: list[str] = []
     debug_log.writers.append(logged.append)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from ...process.checks import slowdown, start_for, tool_for
 from ...process.debug_log import ignoring
-from ...process.forking import PACKAGE_PARENT, Process
+from ...process.forking import PACKAGE_PARENT, Process, keep_exit_statuses
 from ...process.invocation import Invocation, decisive_variables
 from ...process.launcher import Launcher, WatchOptions, interpreter_flags
 from ...process.shared_state import SharedState
@@ -32,6 +32,7 @@ def main(words: Sequence[str]) -> int:
     except OSError as error:
         print(f"pytest-nativecrash run: cannot use the temporary folder; set TMPDIR: {error}", file=sys.stderr)
         return 2
+    keep_exit_statuses()
     signals = ProgramSignals(shared.progress)
     options = WatchOptions(with_locals=command.verbose, trace=command.trace, watches_script=True)
     launcher = Launcher(options, shared, signals)

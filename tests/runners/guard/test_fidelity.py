@@ -186,6 +186,19 @@ def test_pytest_main_returns_to_its_caller_once(project, start):
     assert run.outcomes == {"test_crash": "failure", "test_ok": "passed"}
 
 
+def test_a_profiler_that_discards_the_status_is_no_crash(project):
+    project.write(CRASH + "\ndef test_ok(): pass")
+    run = project.run(GUARD, python=(sys.executable, "-m", "cProfile", "-o", "profile", "-m", "pytest"))
+    assert run.outcomes == {"test_crash": "failure", "test_ok": "passed"}
+
+
+def test_statuses_are_kept_when_pytest_inherits_an_ignored_sigchld(project):
+    project.write("import os\ndef test_killed(): os.kill(os.getpid(), 9)\ndef test_ok(): pass")
+    run = project.run(GUARD, python=("env", "--ignore-signal=CHLD", sys.executable, "-m", "pytest"))
+    assert (run.status, run.outcomes) == (1, {"test_killed": "failure", "test_ok": "passed"})
+    assert run.crash().signal == "SIGKILL"
+
+
 def test_plugin_object_given_to_pytest_main_sees_the_whole_run(project):
     project.write("def test_ok(): pass\n" + CRASH).write(
         """

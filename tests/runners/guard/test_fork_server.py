@@ -277,3 +277,9 @@ def test_run_outlives_its_server(project):
     os.kill(server, signal.SIGKILL)
     run = project.finish(process)
     assert list(run.outcomes.values()) == ["failure", "failure", "failure", "passed"]
+
+
+def test_a_suite_that_ignores_sigchld_goes_on_ignoring_it(project):
+    ignore = "import signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN)"
+    run = with_tests(project, ignore, "signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN").run(GUARD)
+    assert (run.status, list(run.outcomes.values()), imports(project)) == (1, EXPECTED, 2)

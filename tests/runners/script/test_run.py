@@ -241,3 +241,8 @@ def test_unflushed_output_is_in_the_report(project):
     project.write("import ctypes, os\nctypes.CDLL(None).puts(b'row %d' % 41)\nos.abort()", "tool.py")
     output = project.shell("PYTHONUNBUFFERED= pytest-nativecrash run tool.py 2>&1")
     assert "| [unflushed stdout]\n| row 41" in output
+
+
+def test_status_is_kept_when_sigchld_is_ignored(project):
+    project.write("raise SystemExit(7)", "train.py")
+    assert call(project, "env", "--ignore-signal=CHLD", *RUN, "train.py").returncode == 7
