@@ -78,7 +78,8 @@ def ask(contact: Contact | None, request: Request, seconds: float | None = WATCH
     """Return the reply, or None if none comes in time. Without `seconds`, the wait ends with the watcher's life."""
     if contact is None:
         return None
-    with ignoring(OSError, EOFError), contextlib.closing(_new_socket(contact.address)) as connection:
+    # A suite's audit hook may refuse each connection, with any error.
+    with ignoring(Exception), contextlib.closing(_new_socket(contact.address)) as connection:
         connection.settimeout(seconds)
         connection.connect(_endpoint(contact.address))
         connection.sendall(contact.secret.encode() + pickle.dumps(request))

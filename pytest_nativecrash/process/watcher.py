@@ -136,10 +136,11 @@ class Watcher:
                 case SaveReports():
                     self.save_reports([watched.shared for watched in self._watched.values()], True)
                 case NextTurn() if process.pid not in self._watched or self._watched[process.pid].observed:
-                    pass  # Another of its threads has crashed meanwhile.
+                    question.reply()  # Another of its threads has crashed meanwhile.
+                    continue
                 case _:
                     return question
-            question.reply()
+            question.reply(True)
         return None
 
     def _admit(self, join: Join) -> None:

@@ -13,6 +13,7 @@ from ..hidden import hidden_line, hidden_project  # noqa: F401
 from ..support import FREE_THREADED, ISOLATE, XDIST, blamed, by_id, need
 
 CHECK = "--native-crash-check="
+one_run = pytest.mark.xdist_group("memcheck")
 
 
 @pytest.fixture
@@ -120,6 +121,7 @@ def memcheck(hidden_project):  # noqa: F811
     return project.run(CHECK + "memory", *flags, timeout=900)
 
 
+@one_run
 def test_memory_fails_exactly_the_guilty_tests(memcheck):
     failed = {name for name, outcome in memcheck.outcomes.items() if outcome != "passed"}
     guilty = {"test_import", "test_stale", "test_again", "test_teardown", "test_fork", "test_isolated"}
@@ -128,6 +130,7 @@ def test_memory_fails_exactly_the_guilty_tests(memcheck):
     assert memcheck.outcomes["test_after_import"] == "passed"
 
 
+@one_run
 def test_a_finding_has_its_line_and_the_lines_that_freed_and_allocated(memcheck):
     crash, text = memcheck.crash("test_stale"), memcheck.failure("test_stale").text
     assert (crash.kind, crash.phase, crash.culprit.line) == ("sanitizer", "call", hidden_line("reads the old place"))
@@ -136,6 +139,7 @@ def test_a_finding_has_its_line_and_the_lines_that_freed_and_allocated(memcheck)
     assert "after_growth" in allocated
 
 
+@one_run
 def test_a_finding_knows_its_phase_and_process(memcheck):
     assert memcheck.crash("test_teardown").phase == "teardown"
     assert memcheck.crash("test_fork").process == "subprocess"
@@ -143,6 +147,7 @@ def test_a_finding_knows_its_phase_and_process(memcheck):
     assert "test_it.py::test_stale, where it happened before" in memcheck.crash("test_again").notes[0]
 
 
+@one_run
 def test_a_death_under_valgrind_has_its_stack_and_the_findings_before_it(memcheck):
     death, *findings = [crash for crash in memcheck.crashes if crash.nodeid.endswith("test_dies")]
     assert (death.signal, blamed(death)) == ("SIGABRT", "gives_up")
@@ -150,6 +155,7 @@ def test_a_death_under_valgrind_has_its_stack_and_the_findings_before_it(memchec
     assert "read_view" in map(blamed, findings)
 
 
+@one_run
 def test_a_hang_under_valgrind_has_a_longer_limit_and_no_false_stack(memcheck):
     crash = memcheck.crash("test_hangs")
     assert (crash.kind, crash.message, crash.culprit) == ("timeout", "still running after 10 s", None)

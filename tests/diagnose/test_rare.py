@@ -156,7 +156,8 @@ def test_a_record_draws_its_inputs_on_another_kind_of_machine(project, night, da
     assert len(set(drawn)) == 1
 
 
-def test_a_derandomized_test_warns_of_another_seed_as_under_plain_pytest(project):
-    project.write(DRAWS_THEN_CRASHES)
-    run = project.run(GUARD, *STRICT_HYPOTHESIS, "--hypothesis-seed=5", "-k", "test_earlier", env=ON_CI)
-    assert "has no effect" in run.failure("test_earlier").text
+def test_a_derandomized_test_takes_another_seed_as_under_plain_pytest(project):
+    """Newer releases of Hypothesis warn that it has no effect."""
+    words = *STRICT_HYPOTHESIS, "--hypothesis-seed=5", "-k", "test_earlier"
+    plain = project.write(DRAWS_THEN_CRASHES).run(*words, env=ON_CI, json=False)
+    assert project.run(GUARD, *words, env=ON_CI).totals == plain.totals

@@ -40,6 +40,23 @@ def test_functions_that_do_nothing(project, flags):
     assert run.outcomes == OUTCOMES
 
 
+@every_mode
+def test_audit_hook_that_refuses_each_connection(project, flags):
+    hook = """
+        import sys
+        def refuse(event, _):
+            if event == "socket.connect": raise RuntimeError("no network in tests")
+        sys.addaudithook(refuse)
+    """
+    again = "def test_again(): lib.null_pointer()"
+    project.write(hook, "conftest.py").write(
+        f"    import logging, pytest\n    from faults import lib{TESTS}    {again}"
+    )
+    run = project.run(*flags)
+    assert run.outcomes == {**OUTCOMES, "test_again": "failure"}
+    assert [crash.signal for crash in run.crashes] == ["SIGSEGV"] * 2
+
+
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_parent_of_an_isolated_test_works_under_a_modules_mocks(project, start):
     run = project.write(f"""

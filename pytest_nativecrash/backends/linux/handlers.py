@@ -187,7 +187,7 @@ class Hold(Handlers):
             sender.setblocking(True)
             # With the smallest buffer, faulthandler blocks after a few writes.
             sender.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
-            with ignoring(OSError):  # With no watcher in reach, the writes fail and the process just dies.
+            with ignoring(Exception):  # With no watcher in reach, the writes fail and the process just dies.
                 sender.connect(self.contact.dumps or "")
             return sender.detach()
 

@@ -10,7 +10,7 @@ from ...child.recorder import Recorder
 from ...integration.adapters import adapters_of
 from ...outcome.history import History
 from ...process.cancel import interrupt_signal
-from ...process.channel import WorkerEnded, ask
+from ...process.channel import FinishReading, WorkerEnded, ask
 from ...process.debug_log import log
 from ...process.forking import fork, keep_exit_statuses
 from ...process.journal import Fingerprinted, ForkRefused
@@ -50,6 +50,8 @@ class ServerCandidate:
                 hazard = self._hazards.find(earlier, now)
             except Exception as error:
                 hazard = f"looking at the process failed: {error!r}"
+            if hazard is None and not ask(self._recorder.spec.contact, FinishReading()):
+                hazard = "something keeps it from connecting to the guard, such as an audit hook"
             if hazard is None:
                 return ForkServer(self._config, self._recorder)
             log(f"no fork server: {hazard}")
