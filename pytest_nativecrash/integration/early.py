@@ -37,9 +37,8 @@ def early_workerinput() -> dict[str, Any] | None:
 
 
 def started_from_console() -> bool:
-    """Tell whether the process will exit with pytest's status. Python's profilers, in `runctx`, discard that."""
-    callers = [frame.f_code.co_name for frame in _callers_of_prepareconfig()]
-    return any(name.endswith("console_main") for name in callers[:2]) and "runctx" not in callers
+    nearest = (frame.f_code.co_name for frame, _ in zip(_callers_of_prepareconfig(), range(2), strict=False))
+    return any(name.endswith("console_main") for name in nearest)
 
 
 def override_ini(config: pytest.Config, name: str, value: object) -> None:

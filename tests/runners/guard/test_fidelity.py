@@ -186,10 +186,9 @@ def test_pytest_main_returns_to_its_caller_once(project, start):
     assert run.outcomes == {"test_crash": "failure", "test_ok": "passed"}
 
 
-def test_a_profiler_that_discards_the_status_is_no_crash(project):
-    project.write(CRASH + "\ndef test_ok(): pass")
-    run = project.run(GUARD, python=(sys.executable, "-m", "cProfile", "-o", "profile", "-m", "pytest"))
-    assert run.outcomes == {"test_crash": "failure", "test_ok": "passed"}
+def test_a_profiler_that_discards_the_status_does_not_turn_a_crash_green(project):
+    run = project.write(CRASH).run(GUARD, python=(sys.executable, "-m", "cProfile", "-o", "profile", "-m", "pytest"))
+    assert (run.status, run.outcomes["test_crash"]) == (1, "failure")
 
 
 def test_statuses_are_kept_when_pytest_inherits_an_ignored_sigchld(project):
