@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, NoReturn
@@ -11,7 +10,7 @@ from typing import Any, NoReturn
 import pytest
 
 from ..integration import debuggers
-from ..integration.adapters import Adapter, adapters_of
+from ..integration.adapters import adapters_of
 from ..integration.capture import capture_into, copy_log_records
 from ..integration.fixtures import on_unittest_failure, on_xfail_added, pack_xfail
 from ..integration.hooks import PLUGIN_ERRORS, Proceed, intercept, outermost, skip
@@ -92,10 +91,6 @@ class Recorder:
             }
             intercept(self._config, {**skipped, **noted})
         self.on_follow()
-
-    @functools.cached_property
-    def _adapters(self) -> list[Adapter]:
-        return adapters_of(self._config)
 
     @property
     def is_in_own_process(self) -> bool:
@@ -267,7 +262,7 @@ class Recorder:
     def _note_report(self, report: pytest.TestReport) -> None:
         config, of_test = self._config, not is_subtest(report)
         if self.item and of_test:
-            for adapter in self._adapters:
+            for adapter in adapters_of(config):
                 if (state := adapter.save(self.item, report)) is not None:
                     self.note(journal.PluginState(type(adapter).__name__, state))
         error = self._errors.pop(report, None) if of_test else None

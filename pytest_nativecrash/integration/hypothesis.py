@@ -28,7 +28,7 @@ def on_seed(config: pytest.Config, note: Callable[[int], None], is_trial: bool) 
     """Call `note` with the seed that Hypothesis takes for each test. Forcing a seed would switch its database off."""
     core: Any = sys.modules.get("hypothesis.core")
     original = getattr(core, "get_random_for_wrapped_test", None)
-    if original is None or not hasattr(config.option, "hypothesis_seed"):
+    if original is None or not hasattr(core, "global_force_seed") or not hasattr(config.option, "hypothesis_seed"):
         return
 
     def get_random(test: object, wrapped_test: object) -> object:
