@@ -53,7 +53,7 @@ class ReadSubprocesses(NamedTuple):
 
 
 class FinishReading(NamedTuple):
-    """Asks for a reply once the watcher has read the subprocesses that are dying."""
+    """Asks for the reply True once the watcher has read the subprocesses that are dying."""
 
 
 class SaveReports(NamedTuple):

@@ -91,11 +91,7 @@ class Hold(Handlers):
         """Put faulthandler over parking, except on signals that a runtime such as the JVM has taken."""
         before = {number: _action_of(number) for number in FAULTS}
         faulthandler.disable()
-        parks = self._shared and not self._dump_file
-        for number in PARKED_SIGNALS:
-            if _action_of(number).handler in _UNCLAIMED:
-                park = _Action(_SLEEP if number in FAULTS else _PAUSE, (_PARK_MASK,), _SA_ONSTACK)
-                _set_action(number, park if parks else _Action())
+        _set_parking(on=bool(self._shared and not self._dump_file))
         if self._dump_file:
             dump_at(LAST_SIGNALS, self._dump_file.number)
         faulthandler.enable(self._socket.number)
@@ -113,9 +109,7 @@ class Hold(Handlers):
     def disarm(self) -> None:
         faulthandler.disable()
         faulthandler.unregister(EXIT_SIGNAL)
-        for number in PARKED_SIGNALS:
-            if _action_of(number).handler in _UNCLAIMED:
-                _set_action(number, _Action())
+        _set_parking(on=False)
 
     def cancel_timed_dump(self) -> None:
         faulthandler.cancel_dump_traceback_later()
@@ -241,6 +235,14 @@ def _check_after_imports() -> None:
                 Hold.current._ask_for_tracer()
 
     lock.__exit__ = release_and_check
+
+
+def _set_parking(on: bool) -> None:
+    """Give each fatal signal that no library has taken the handler that parks its thread, or its default action."""
+    for number in PARKED_SIGNALS:
+        if _action_of(number).handler in _UNCLAIMED:
+            park = _Action(_SLEEP if number in FAULTS else _PAUSE, (_PARK_MASK,), _SA_ONSTACK)
+            _set_action(number, park if on else _Action())
 
 
 def _action_of(number: int) -> _Action:
