@@ -74,7 +74,11 @@ class Dumps:
         self.waiting: collections.deque[int] = collections.deque()
 
     def receive(self, seconds: float = 0) -> None:
-        """Read what has come. Each new sender is stopped at once, since its other threads would run on."""
+        """Read what has come, and stop each new sender at once.
+
+        Reading lets a sender write on. faulthandler would then follow frames that the other threads have left
+        meanwhile, and a fault there ends a subprocess unread.
+        """
         unnamed: set[int] = set()  # The signal's name follows the banner, of which each faulting thread writes one.
         while received := self._listener.receive(_BANNER_SECONDS if unnamed else seconds):
             pid, data = received
@@ -92,9 +96,9 @@ class Dumps:
                 unnamed.add(pid)
             if pid in unnamed and self.texts[pid].replace(_BANNER, b""):
                 unnamed.remove(pid)
-                procfs.send(pid, signal.SIGSTOP)
+                procfs.stop(pid)
         for pid in unnamed:
-            procfs.send(pid, signal.SIGSTOP)
+            procfs.stop(pid)
 
     def finish(self, pid: int) -> bytes:
         """Let faulthandler write the rest of a process's dump, or ask it to begin one, and return all of it."""

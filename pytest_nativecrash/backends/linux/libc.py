@@ -23,8 +23,8 @@ _PR_SET_PDEATHSIG = 1
 PR_SET_PTRACER = 0x59616D61
 
 IS_ARM = os.uname().machine == "aarch64"
-#: This is the number of that system call.
-FUTEX = 98 if IS_ARM else 202
+#: These are the numbers of those system calls.
+FUTEX, TGKILL = (98, 131) if IS_ARM else (202, 234)
 
 libc = ctypes.CDLL(None, use_errno=True)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...process.debug_log import ignoring
 from ...process.stdlib import ctypes, open, os, signal, time
-from .libc import FUTEX, PARK_MARKER, PARKED_SIGNALS, libc
+from .libc import FUTEX, PARK_MARKER, PARKED_SIGNALS, TGKILL, libc
 
 _FORKED_WITHOUT_EXEC = 0x40
 _PRIVATE_WAITS = (128, 137)  # These are FUTEX_WAIT_PRIVATE and FUTEX_WAIT_BITSET_PRIVATE.
@@ -102,6 +102,10 @@ def signals_in(tid: int, field: str) -> set[int]:
     return {number for number in range(1, mask.bit_length() + 1) if mask >> number - 1 & 1}
 
 
+def has_default_action(tid: int, number: int) -> bool:
+    return number not in signals_in(tid, "SigCgt") and number not in signals_in(tid, "SigIgn")
+
+
 def fatal_signal_blocked(tid: int) -> str | None:
     """Name the fatal signal whose handler the thread is in. A fault comes before the abort that it leads to."""
     blocked = signals_in(tid, "SigBlk")
@@ -169,6 +173,19 @@ def read_memory(pid: int, address: int, size: int) -> bytes:
 def send(pid: int, number: int) -> None:
     with ignoring(ProcessLookupError, PermissionError):
         os.kill(pid, number)
+
+
+def send_to_thread(pid: int, tid: int, number: int) -> None:
+    libc.syscall(*map(ctypes.c_long, (TGKILL, pid, tid, number)))
+
+
+def stop(pid: int) -> None:
+    """Keep every thread from returning from the kernel again.
+
+    A SIGSTOP for the whole process goes to one thread, and the others run on until that one gets a processor.
+    """
+    for tid in thread_ids(pid):
+        send_to_thread(pid, tid, signal.SIGSTOP)
 
 
 def wait_until_stopped(pid: int, seconds: float = 2) -> None:

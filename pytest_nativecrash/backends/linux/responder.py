@@ -46,7 +46,9 @@ class CrashResponder:
             self._end(owner, Request(pid), known)
             return
         try:
-            self._post_subprocess(owner, Request(pid), known)
+            found = self._post_subprocess(owner, Request(pid), known)
+            if known.signal:
+                _cut_dump_short(pid, found, signal.Signals[known.signal])
         finally:
             procfs.send(pid, signal.SIGCONT)
 
@@ -109,7 +111,7 @@ class CrashResponder:
         watched.kill_at = time.monotonic() + _EXIT_SECONDS
         procfs.send(watched.pid, signal.SIGCONT if known.kind == "exit" else signal.SIGKILL)
 
-    def _post_subprocess(self, owner: Watched, request: Request, known: Evidence) -> None:
+    def _post_subprocess(self, owner: Watched, request: Request, known: Evidence) -> Evidence:
         command = procfs.command_of(request.pid)
         is_worker = procfs.is_bare_fork(request.pid) or "--multiprocessing-fork" in command
         with _inspecting(owner):
@@ -117,6 +119,7 @@ class CrashResponder:
             post_of_subprocess(owner.shared, observation)
             if self._announces and is_worker:
                 _announce(observation)
+        return observation.evidence
 
     def _read_death(self, owner: Watched, request: Request, known: Evidence) -> Observation:
         """Read a dying process, and fall back on faulthandler's dump for what cannot be read from outside."""
@@ -165,6 +168,16 @@ def _inspecting(owner: Watched) -> Iterator[None]:
     finally:
         owner.excuse(time.monotonic() - began)
         owner.shared.watcher.inspecting = others_are_queued
+
+
+def _cut_dump_short(pid: int, found: Evidence, number: int) -> None:
+    """Give the crashed thread its signal now, unless a handler beneath faulthandler's is still to run.
+
+    The rest of the dump could fault on the frames of a running thread, and so turn an abort into SIGSEGV.
+    """
+    tid = next((thread.id for thread in found.threads if thread.crashed), None)
+    if tid and procfs.has_default_action(pid, number):
+        procfs.send_to_thread(pid, tid, number)
 
 
 def _announce(observation: Observation) -> None:

@@ -32,6 +32,32 @@ def test_each_has_a_record_and_dies_of_its_own_signal(project, mode, method):
     assert not any("fork-unsafe" in by_id(crash.advice) for crash in run.crashes)
 
 
+@pytest.mark.parametrize(
+    ("call", "status", "culprit"),
+    [("faults_in_thread", -11, "paint::blue_of"), ("aborts", -6, "paint::unsupported_depth")],
+)
+def test_python_that_runs_on_in_another_thread_costs_neither_stack_nor_signal(project, call, status, culprit):
+    """faulthandler itself faults on the frames of such a thread, in about half of its dumps."""
+    run = project.write(f"""
+        import multiprocessing, threading, time
+        from faults import lib
+        def descend(depth): return depth and list(map(descend, [depth - 1]))
+        def keep_busy():
+            while True: list(map(descend, range(200)))
+        def work():
+            threading.Thread(target=keep_busy).start()
+            time.sleep(0.01)
+            lib.{call}()
+        def test_it():
+            for _ in range(20):
+                worker = multiprocessing.get_context("fork").Process(target=work)
+                worker.start(); worker.join()
+                assert worker.exitcode == {status}
+    """).run(GUARD)
+    assert run.outcomes == {"test_it": "passed"}
+    assert [crash.culprit and blamed(crash) for crash in run.crashes] == [culprit] * 20
+
+
 def test_user_is_told_while_the_pool_still_waits(project):
     project.write("""
         import multiprocessing
