@@ -16,6 +16,12 @@ KEPT char* copy_of(const char* text) {
   for (volatile char* at = copy; (*at = *text++); ++at) {}  // writes the terminator
   return copy;
 }
+// Any fixed byte would equal glibc's guard byte, and go unseen, once in 256 runs.
+KEPT char* inverts_one_too_many() {
+  volatile char* bytes = static_cast<char*>(memset(malloc(12), 0x80, 12));
+  for (int at = 0; at <= 12; ++at) bytes[at] = ~bytes[at];
+  return const_cast<char*>(bytes);
+}
 KEPT void release(char* copy) { free(copy); }
 KEPT void overrun(char* bytes, long size) { memset(bytes, 1, size + 2); }
 
