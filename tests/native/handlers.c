@@ -53,6 +53,17 @@ int handler_kills(void) { return install(kills, 0); }
 KEPT int leave_by_system_call(void) { return 1 + syscall(SYS_exit_group, 4); }
 int leave_from_thread(void) { return in_thread(leave_by_system_call); }
 
+// The calling thread ends alone, before the other one begins its work.
+static pthread_t caller;
+static void* call_when_alone(void* work) { pthread_join(caller, NULL); usleep(50000); return call(work); }
+static int without_caller(int (*work)(void)) {
+  pthread_t thread;
+  caller = pthread_self();
+  return pthread_create(&thread, NULL, call_when_alone, work) || syscall(SYS_exit, 0);
+}
+int fault_without_main_thread(void) { return without_caller(fault); }
+int leave_without_main_thread(void) { return without_caller(leave_by_system_call); }
+
 // It takes 300 MiB at most.
 KEPT int hoard(void) {
   for (int block = 0; block < 60; ++block) {

@@ -49,6 +49,11 @@ def state(tid: int) -> str:
     return next(iter(_stat(tid)), "")
 
 
+def living_thread(pid: int) -> int:
+    """Return the main thread, or another if that one has ended, since /proc then shows no memory under its id."""
+    return next((tid for tid in (pid, *thread_ids(pid)) if state(tid) not in ("Z", "X", "")), pid)
+
+
 def parent_of(pid: int) -> int:
     fields = _stat(pid)
     return int(fields[1]) if fields else 0

@@ -234,7 +234,7 @@ class Tracer:
             self._at_signal(process, tid, stop.signal)
         if is_new_thread:
             # Its creator goes on first. If this thread ended the process while we handled that one's stop, we would
-            # resume that one from its exit. Without its main thread, a process cannot be read.
+            # resume that one from its exit, and lose its native stack.
             self.handle_next_stop()
         if (waiting := process.stops.get(tid)) and waiting.event != ptrace.EVENT_EXIT:
             del process.stops[tid]

@@ -116,6 +116,16 @@ def test_tracing_sees_exits_and_signals_that_are_no_faults(project):
     assert (run.crash("test_program").process, blamed(run.crash("test_program"))) == ("subprocess", "second_of")
 
 
+@pytest.mark.parametrize(
+    ("flag", "death", "culprit"),
+    [(GUARD, "fault", "second_of"), (TRACE, "fault", "second_of"), (TRACE, "leave", "leave_by_system_call")],
+)
+def test_process_that_has_lost_its_main_thread_is_read_through_another(project, flag, death, culprit):
+    run = project.write(f"from faults import lib\ndef test_it(): lib.{death}_without_main_thread()").run(flag, NO_GDB)
+    assert (run.outcomes, blamed(run.crash())) == ({"test_it": "failure"}, culprit)
+    assert run.crash().python_location.line == 2
+
+
 @pytest.mark.parametrize("flags", [(GUARD,), (ISOLATE,), (GUARD, "-p", "xdist", "-n1")], ids=str)
 def test_after_a_death_without_a_stack_the_run_is_traced(project, flags):
     tests = "".join(f"def test_{name}(): lib.leave_from_thread()\n" for name in ("first", "second", "third"))

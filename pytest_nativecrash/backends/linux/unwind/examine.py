@@ -78,11 +78,15 @@ def serve() -> None:
 
 
 def examine(request: Request) -> Examination:
-    pid = request.pid
+    main_thread, pid = request.pid, procfs.living_thread(request.pid)
+    request = request._replace(pid=pid)
     # These are read before the unwinder attaches, because detaching may set threads going.
     stack_pointers = {tid: procfs.stack_pointer(tid) for tid in procfs.thread_ids(pid)}
     space = AddressSpace(procfs.mappings(pid))
     stacks = _read_stacks(request, space)
+    if pid != main_thread:  # The C library's id of a thread becomes 0 when it ends, and -1 when it is joined.
+        python = stacks.python.stacks
+        python.setdefault(main_thread, python.get(0) or python.get(-1, []))
     native = stacks.native
     trampolines = trampoline_addresses(pid, {frame.address for frames in native.values() for frame in frames})
     namer = Namer(space, trampolines, has_lines=request.native is not None)
