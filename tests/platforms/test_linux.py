@@ -168,6 +168,24 @@ def test_gdb_may_attach_after_the_crash(project):
     assert (crash.stack_source, blamed(crash), crash.fault_address) == ("gdb", "third_of", "0x10")
 
 
+def test_machine_code_runs_on_this_processor(project):
+    project.write("""
+        import ctypes, faulthandler, os, signal
+        from faults import lib
+        from pytest_nativecrash.backends.linux import libc
+        from pytest_nativecrash.backends.linux.boot import nativecrash_machine_code as machine_code
+        def test_waiting_handler():
+            if not (pid := os.fork()): faulthandler.disable(); lib.null_pointer()
+            assert os.WTERMSIG(os.waitpid(pid, 0)[1]) == signal.SIGSEGV
+        def test_exit_callback():
+            signal.pthread_sigmask(signal.SIG_BLOCK, [libc.EXIT_SIGNAL])
+            ctypes.CFUNCTYPE(None)(machine_code.exit_callback(libc.EXIT_SIGNAL))()
+            assert signal.sigtimedwait([libc.EXIT_SIGNAL], 0)
+    """)
+    run = run_in(project, ISOLATE, "--native-crash-gdb=off")
+    assert (run.totals["passed"], run.crash().process, blamed(run.crash())) == (2, "subprocess", "third_of")
+
+
 TOOL = "import faults, sys\nfor name in sys.argv[1:]: getattr(faults.lib, name)()"
 
 

@@ -12,14 +12,16 @@ from typing import TYPE_CHECKING
 
 from ...process.stdlib import select, signal, socket
 from . import procfs
-from .libc import EXIT_SIGNAL
+from .libc import EXIT_SIGNAL, PARKED_SIGNALS
 
 if TYPE_CHECKING:
     from ...process.cancel import Cancellation
     from ...process.watcher import Watched
 
-#: A child sends this to end the watcher's wait. Any other datagram is a write of faulthandler's.
+#: A child sends this to end the watcher's wait.
 WAKE = b"\0wake"
+#: The waiting handler of a subprocess sends these. Any other datagram is a write of faulthandler's.
+_SIGNAL_OF_HANDLER = {number.to_bytes(2, "little"): number.name for number in PARKED_SIGNALS}
 #: faulthandler begins with this after a fault.
 _BANNER = b"Fatal Python error: "
 #: It begins with this when it dumps one thread, which only SIGTERM asks for.
@@ -70,6 +72,8 @@ class Dumps:
     ) -> None:
         self._listener, self._owner_of, self._cancellation = listener, owner_of, cancellation
         self.texts: dict[int, bytes] = {}
+        #: In these processes, a waiting handler has named the signal before faulthandler did.
+        self._signals: dict[int, str] = {}
         #: These processes have been stopped, and not yet read.
         self.waiting: collections.deque[int] = collections.deque()
 
@@ -84,19 +88,24 @@ class Dumps:
             pid, data = received
             if data == WAKE:
                 continue
+            if named := _SIGNAL_OF_HANDLER.get(data):
+                data = b""
             if pid in self.texts:
                 self.texts[pid] = (self.texts[pid] + data)[:_LONGEST_DUMP]
             # Anyone can send to our address, so only the descendants of watched processes count.
             elif (owner := self._owner_of(pid)) and not owner.observed:
                 self.texts[pid] = data
+                self._signals.pop(pid, None)
                 if owner.pid != pid and self.is_terminated(pid) and not self._cancellation.ends_the_job:
                     continue  # The test has ended it.
                 self.waiting.append(pid)
                 owner.shared.watcher.inspecting |= owner.pid != pid and not self.is_terminated(pid)
                 unnamed.add(pid)
-            if pid in unnamed and self.texts[pid].replace(_BANNER, b""):
+            if pid in unnamed and (named or self.texts[pid].replace(_BANNER, b"")):
                 unnamed.remove(pid)
                 procfs.stop(pid)
+                if named:
+                    self._signals[pid] = named
         for pid in unnamed:
             procfs.stop(pid)
 
@@ -115,13 +124,14 @@ class Dumps:
 
     def is_exiting(self, pid: int) -> bool:
         """Tell whether the process has begun its dump in `exit()`, and not at a signal."""
-        return not self.texts[pid].startswith((_TERMINATED, _BANNER))
+        return pid not in self._signals and not self.texts[pid].startswith((_TERMINATED, _BANNER))
 
     def signal_of(self, pid: int) -> str | None:
         if self.is_terminated(pid):
             return "SIGTERM"
         words = self.texts[pid].replace(_BANNER, b"")
-        return next((name for text, name in _SIGNAL_AFTER_BANNER.items() if words.startswith(text)), None)
+        dumped = next((name for text, name in _SIGNAL_AFTER_BANNER.items() if words.startswith(text)), None)
+        return dumped or self._signals.get(pid)
 
 
 def wait_for_input(descriptors: Iterable[int], seconds: float) -> list[int]:

@@ -1,7 +1,8 @@
 """Arms a process so that it waits for its watcher when it dies. docs/how-it-works.md has the reasons.
 
 faulthandler *holds* the process, since its writes block until the watcher has come. Beneath it lies a handler that
-parks any other thread that faults. Where a library has replaced these handlers, the process asks to be traced.
+keeps any other thread that faults from ending the process. Where a library has replaced these handlers, the process
+asks to be traced.
 """
 
 from __future__ import annotations
@@ -18,14 +19,15 @@ from ...process.files import Descriptor
 from ...process.forking import callers, has_own_threads, is_our_fork
 from ...process.shared_state import SharedState
 from ...process.status import Stage
-from ...process.stdlib import ctypes, faulthandler, mmap, os, signal, socket, time
+from ...process.stdlib import ctypes, faulthandler, os, signal, socket, time
 from ..portable.handlers import LAST_SIGNALS, dump_at, handler_of
+from .boot import nativecrash_machine_code as machine_code
 from .dumps import WAKE
 from .libc import EXIT_SIGNAL, FAULTS, PARK_MARKER, PARKED_SIGNALS, PR_SET_PTRACER, ask_to_die_with_parent, libc
 from .procfs import fatal_signal_blocked, parked_thread, shows_parking
 
 _CLOSE_RANGE = 436  # This is the number of that system call.
-_SA_ONSTACK = 0x08000000
+_SA_ONSTACK, _SA_RESTART = 0x08000000, 0x10000000
 _DEFAULT, _IGNORE = 0, 1
 _WORKER_SECONDS = 10
 # Only a preloaded runtime is found, as ASan's and TSan's must be.
@@ -34,20 +36,10 @@ _HAS_SANITIZER = hasattr(libc, "__sanitizer_set_death_callback")
 # After a fault, a thread that no watcher has come for wakes up and goes on dying. A trap does not come again when its
 # handler returns, so that thread stays parked however long the watcher is busy.
 _SLEEP, _PAUSE = (ctypes.cast(function, ctypes.c_void_p).value for function in (libc.sleep, libc.pause))
-_UNCLAIMED = (_DEFAULT, _SLEEP, _PAUSE)
 # Any handler that ran in a parked thread would end its wait, and a trap would then be forgotten. So all signals are
 # blocked there, but for the fatal ones, the C library's own (32 to 34) and those that the watcher needs.
 _OPEN_WHILE_PARKED = {*PARKED_SIGNALS, 32, 33, 34, EXIT_SIGNAL, PARK_MARKER + 1}
 _PARK_MASK = sum(1 << number - 1 for number in range(1, 65) if number not in _OPEN_WHILE_PARKED)
-
-# The sanitizer's callback takes no argument, and one in Python would need the GIL. So this is `raise(EXIT_SIGNAL)` as
-# machine code, which the address of `raise` follows.
-_RAISE = {
-    # mov $EXIT_SIGNAL, %edi; jmp *0(%rip)
-    "x86_64": b"\xbf" + EXIT_SIGNAL.to_bytes(4, "little") + b"\xff\x25\0\0\0\0",
-    # mov w0, #EXIT_SIGNAL; ldr x16, 12; br x16; nop
-    "aarch64": (0x52800000 | EXIT_SIGNAL << 5).to_bytes(4, "little") + bytes.fromhex("70000058 00021fd6 1f2003d5"),
-}
 
 
 class _Action(ctypes.Structure):
@@ -66,7 +58,7 @@ class Hold(Handlers):
     waits_for_watcher = True
 
     def __init__(self, contact: Contact, shared: SharedState | None = None) -> None:
-        """Arm this process. A test's subprocess has no shared state, and does not park, so that it dies promptly."""
+        """Arm this process. A test's subprocess has no shared state."""
         self.contact, self._shared, self._pid = contact, shared, os.getpid()
         self._socket = Descriptor(self._connect)
         # Parking that the watcher cannot see would swallow the signal. The Python stack then goes to a file.
@@ -88,16 +80,17 @@ class Hold(Handlers):
         self._ask_for_tracer(again=bool(shared and shared.watcher.traces))
 
     def arm(self) -> None:
-        """Put faulthandler over parking, except on signals that a runtime such as the JVM has taken."""
+        """Put faulthandler over our last handler, except on signals that a runtime such as the JVM has taken."""
         before = {number: _action_of(number) for number in FAULTS}
         faulthandler.disable()
-        _set_parking(on=bool(self._shared and not self._dump_file))
+        last = self._last_actions()
+        _set_unclaimed(last)
         if self._dump_file:
             dump_at(LAST_SIGNALS, self._dump_file.number)
         faulthandler.enable(self._socket.number)
-        self._own_handlers = {_action_of(signal.SIGSEGV).handler, _SLEEP}
+        self._own_handlers = {_action_of(signal.SIGSEGV).handler, *(action.handler for action in last.values())}
         for number, action in before.items():
-            if action.handler not in (*_UNCLAIMED, _action_of(number).handler):
+            if _is_claimed(action) and action.handler != _action_of(number).handler:
                 _set_action(number, action)
         if _action_of(EXIT_SIGNAL).handler == _DEFAULT:
             # A normal shutdown unregisters faulthandler before `exit()` raises the signal.
@@ -109,7 +102,7 @@ class Hold(Handlers):
     def disarm(self) -> None:
         faulthandler.disable()
         faulthandler.unregister(EXIT_SIGNAL)
-        _set_parking(on=False)
+        _set_unclaimed({})
 
     def cancel_timed_dump(self) -> None:
         faulthandler.cancel_dump_traceback_later()
@@ -157,6 +150,20 @@ class Hold(Handlers):
                 self._shared.progress.stage = Stage.LEFT
                 with ignoring(OSError):
                     os.write(own, WAKE)
+
+    def _last_actions(self) -> dict[int, _Action]:
+        """Give the action that is to lie beneath faulthandler's, for each fatal signal that needs one.
+
+        A parked process must be killed by its watcher. A subprocess is to die of its own signal, even if no watcher is
+        left, so its threads wait in writes instead.
+        """
+        if self._shared:
+            parked = () if self._dump_file else PARKED_SIGNALS
+            return {one: _Action(_SLEEP if one in FAULTS else _PAUSE, (_PARK_MASK,), _SA_ONSTACK) for one in parked}
+        with ignoring(OSError):
+            handler = machine_code.waiting_handler(self._socket.number)
+            return dict.fromkeys(PARKED_SIGNALS, _Action(handler, flags=_SA_ONSTACK | _SA_RESTART))
+        return {}
 
     def _ask_for_tracer(self, again: bool = False) -> None:
         """Wait until this process is traced, if a library has newly taken a fault signal, or if `again` says so."""
@@ -237,12 +244,15 @@ def _check_after_imports() -> None:
     lock.__exit__ = release_and_check
 
 
-def _set_parking(on: bool) -> None:
-    """Give each fatal signal that no library has taken the handler that parks its thread, or its default action."""
+def _set_unclaimed(actions: dict[int, _Action]) -> None:
+    """Give each fatal signal that no library has taken its action from those, or else its default action."""
     for number in PARKED_SIGNALS:
-        if _action_of(number).handler in _UNCLAIMED:
-            park = _Action(_SLEEP if number in FAULTS else _PAUSE, (_PARK_MASK,), _SA_ONSTACK)
-            _set_action(number, park if on else _Action())
+        if not _is_claimed(_action_of(number)):
+            _set_action(number, actions.get(number, _Action()))
+
+
+def _is_claimed(action: _Action) -> bool:
+    return action.handler not in (_DEFAULT, _SLEEP, _PAUSE) and not machine_code.is_waiting_handler(action.handler)
 
 
 def _action_of(number: int) -> _Action:
@@ -257,22 +267,9 @@ def _set_action(number: int, action: _Action) -> None:
 
 def _hold_at_sanitizer_exit() -> None:
     """Have the process held as at `exit()` when a sanitizer ends it, which it does with a bare system call."""
-    if not _HAS_SANITIZER:
-        return
-    address_of_raise = ctypes.cast(libc["raise"], ctypes.c_void_p).value or 0
-    code = _RAISE[os.uname().machine] + address_of_raise.to_bytes(8, "little")
-    # The page of a Python object would be unmapped before LeakSanitizer runs.
-    map_page = libc["mmap"]
-    map_page.restype = ctypes.c_void_p
-    size, flags = ctypes.c_size_t(mmap.PAGESIZE), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-    page = ctypes.c_void_p(map_page(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, ctypes.c_long(0)))
-    with ignoring(OSError):
-        if page.value == ctypes.c_void_p(-1).value:
-            raise OSError("no page for the sanitizer's callback")
-        ctypes.memmove(page, code, len(code))
-        if libc.mprotect(page, size, mmap.PROT_READ | mmap.PROT_EXEC):
-            raise OSError("the sanitizer's callback may not be executed")
-        libc["__sanitizer_set_death_callback"](page)
+    if _HAS_SANITIZER:
+        with ignoring(OSError):
+            libc["__sanitizer_set_death_callback"](ctypes.c_void_p(machine_code.exit_callback(EXIT_SIGNAL)))
 
 
 def _is_starting_torch_worker() -> bool:

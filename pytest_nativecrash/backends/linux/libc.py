@@ -10,7 +10,7 @@ from functools import partial
 from ...process.stdlib import ctypes, os, signal
 
 FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
-#: faulthandler does not know the last three, so they are seen by parking alone.
+#: faulthandler does not know the last three, so only the handlers beneath it see them.
 PARKED_SIGNALS = (*FAULTS, signal.SIGTRAP, signal.SIGSYS, signal.SIGXCPU)
 #: `exit()` raises this. It also makes faulthandler print the Python stacks.
 EXIT_SIGNAL = 47

@@ -107,10 +107,6 @@ def signals_in(tid: int, field: str) -> set[int]:
     return {number for number in range(1, mask.bit_length() + 1) if mask >> number - 1 & 1}
 
 
-def has_default_action(tid: int, number: int) -> bool:
-    return number not in signals_in(tid, "SigCgt") and number not in signals_in(tid, "SigIgn")
-
-
 def fatal_signal_blocked(tid: int) -> str | None:
     """Name the fatal signal whose handler the thread is in. A fault comes before the abort that it leads to."""
     blocked = signals_in(tid, "SigBlk")

@@ -171,12 +171,11 @@ def _inspecting(owner: Watched) -> Iterator[None]:
 
 
 def _cut_dump_short(pid: int, found: Evidence, number: int) -> None:
-    """Give the crashed thread its signal now, unless a handler beneath faulthandler's is still to run.
+    """Send the crashed thread its signal now, as faulthandler would at the end of its dump.
 
     The rest of the dump could fault on the frames of a running thread, and so turn an abort into SIGSEGV.
     """
-    tid = next((thread.id for thread in found.threads if thread.crashed), None)
-    if tid and procfs.has_default_action(pid, number):
+    if tid := next((thread.id for thread in found.threads if thread.crashed), None):
         procfs.send_to_thread(pid, tid, number)
 
 

@@ -254,7 +254,7 @@ class Tracer:
             process.stops[tid] = Stop(0, 0)
             if not process.may_exit:
                 self._hand_over(process, process.dying(tid, 0))
-        elif not procfs.has_default_action(tid, number):
+        elif not _is_fatal(tid, number):
             if is_own_fault:
                 earlier = process.handled.pop(tid, ())
                 process.handled[tid] = collections.deque([*earlier, fault], _FAULTS_KEPT_PER_THREAD)
@@ -353,6 +353,10 @@ class Tracer:
 
 def _name_of(number: int) -> str:
     return next((known.name for known in signal.Signals if known == number), f"SIG{number}")
+
+
+def _is_fatal(tid: int, number: int) -> bool:
+    return number not in procfs.signals_in(tid, "SigCgt") and number not in procfs.signals_in(tid, "SigIgn")
 
 
 def _has_fault_queued(tid: int) -> bool:

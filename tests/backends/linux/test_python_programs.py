@@ -32,6 +32,27 @@ def test_each_way_to_start_one_gives_both_stacks(project, flags):
     assert found == dict.fromkeys(ways, ("paint::blue_of", 3))
 
 
+def test_program_whose_threads_fault_together(project):
+    project.write("import faults\nfaults.lib.faults_in_team()", "tool.py")
+    body = "assert [subprocess.call([PYTHON, 'tool.py']) for _ in range(10)] == [-11] * 10"
+    run = write_tests(project, {"it": body}).run(GUARD)
+    assert (run.status, [crash.culprit and blamed(crash) for crash in run.crashes]) == (0, ["paint::blue_of"] * 10)
+
+
+def test_program_that_turns_faulthandler_on_by_itself_has_both_its_dump_and_its_stack(project):
+    project.write("import faulthandler, faults\nfaulthandler.enable()\nfaults.lib.null_pointer()", "tool.py")
+    body = "assert b'line 3 in <module>' in subprocess.run([PYTHON, 'tool.py'], capture_output=True).stderr"
+    run = write_tests(project, {"it": body}).run(GUARD)
+    assert (run.status, blamed(run.crash())) == (0, "paint::blue_of")
+
+
+def test_guard_that_is_itself_a_tests_program_takes_the_signals_over(project):
+    project.write("import faults\ndef test_it(): faults.lib.faults_in_team()", "inner.py")
+    inner = f"subprocess.run([PYTHON, '-m', 'pytest', {GUARD!r}, 'inner.py'], stdout=-1)"
+    run = write_tests(project, {"it": f"assert b'SIGSEGV in paint::blue_of' in {inner}.stdout"}).run(GUARD)
+    assert (run.status, run.crashes) == (0, [])
+
+
 def test_program_sees_what_it_sees_under_plain_pytest(project):
     project.write("MARK = 'its own'", "site/sitecustomize.py").write(
         """

@@ -4,7 +4,7 @@ import importlib.util
 
 import pytest
 
-from ...support import GUARD, blamed, both_modes, by_id, is_running, wait_for
+from ...support import GUARD, ISOLATE, blamed, both_modes, by_id, is_running, wait_for
 
 
 @both_modes
@@ -56,6 +56,57 @@ def test_python_that_runs_on_in_another_thread_costs_neither_stack_nor_signal(pr
     """).run(GUARD)
     assert run.outcomes == {"test_it": "passed"}
     assert [crash.culprit and blamed(crash) for crash in run.crashes] == [culprit] * 20
+
+
+@pytest.mark.parametrize("flag", [GUARD, ISOLATE, "--native-crash-trace"])
+def test_worker_whose_threads_fault_together(project, flag):
+    run = project.write("""
+        import os
+        from faults import lib
+        def test_it():
+            for _ in range(10): assert os.waitpid(os.fork() or lib.faults_in_team(), 0)[1] & 0x7F == 11
+    """).run(flag)
+    assert run.outcomes == {"test_it": "passed"}
+    assert [(crash.signal, crash.culprit and blamed(crash)) for crash in run.crashes] == [
+        ("SIGSEGV", "paint::blue_of")
+    ] * 10
+
+
+def test_worker_is_read_where_faulthandler_does_not_run(project):
+    run = project.write("""
+        import faulthandler, multiprocessing, pytest, signal
+        from faults import lib
+        def disabled(): faulthandler.disable(); lib.null_pointer()
+        def trap(): signal.raise_signal(signal.SIGTRAP)
+        def destructor(): lib.pure_virtual_at_exit()
+        cases = [(disabled, "fork", -11), (trap, "fork", -5), (destructor, "spawn", -6)]
+        @pytest.mark.parametrize(("work", "method", "status"), cases)
+        def test_it(work, method, status):
+            worker = multiprocessing.get_context(method).Process(target=work)
+            worker.start(); worker.join()
+            assert worker.exitcode == status
+    """).run(GUARD, "--native-crash-gdb=off")
+    assert run.totals["passed"] == 3
+    disabled, trap, destructor = run.crashes
+    assert (disabled.signal, blamed(disabled), disabled.python_location.line) == ("SIGSEGV", "paint::blue_of", 3)
+    assert (trap.signal, trap.python_location.line) == ("SIGTRAP", 4)
+    assert (destructor.kind, blamed(destructor)) == ("pure-virtual", "paint::Layer::close")
+
+
+def test_worker_that_outlives_pytest_dies_of_its_own_signal(project):
+    project.write("""
+        import os, pathlib, time
+        from faults import lib
+        def test_it():
+            if os.fork(): return
+            while not os.path.exists("go"): time.sleep(0.01)
+            _, status = os.waitpid(os.fork() or lib.faults_in_team(), 0)
+            pathlib.Path("status").write_text(str(os.waitstatus_to_exitcode(status)))
+            os.rename("status", "done"); os._exit(0)
+    """).run(GUARD)
+    project.write("", "go")
+    assert wait_for((project.folder / "done").exists)
+    assert project.read("done") == "-11"
 
 
 def test_user_is_told_while_the_pool_still_waits(project):

@@ -20,15 +20,29 @@ def _arm(address):  # type: (bytes) -> None
             sender.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, 1)
             sender.connect(address)
             # A high number is not reused by a program that closes its descriptors and opens a file.
-            faulthandler.enable(fcntl.fcntl(sender.fileno(), fcntl.F_DUPFD_CLOEXEC, 500))
+            descriptor = fcntl.fcntl(sender.fileno(), fcntl.F_DUPFD_CLOEXEC, 500)
         finally:
             sender.close()
+        try:
+            _hold_other_threads(descriptor)
+        finally:
+            faulthandler.enable(descriptor)
+
+
+def _hold_other_threads(descriptor):  # type: (int) -> None
+    """Give faulthandler a handler to restore, without which a second thread's fault would end the program unread."""
+    import _signal  # type: ignore[import-not-found]
+
+    import nativecrash_machine_code as machine_code  # type: ignore[import-not-found]
+
+    handler = machine_code.waiting_handler(descriptor)
+    for name in ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGTRAP", "SIGSYS", "SIGXCPU"):
+        if _signal.getsignal(getattr(_signal, name)) == _signal.SIG_DFL:
+            machine_code.set_handler(getattr(_signal, name), handler)
 
 
 def _start():  # type: () -> None
     here, loaded = os.path.dirname(__file__), set(sys.modules)
-    sys.path.remove(here)
-    sys.path_importer_cache.pop(here, None)
     address, has_own_path, own_path = os.environ.pop("PYTEST_NATIVECRASH_PROGRAM").partition(":")
     if has_own_path:
         os.environ["PYTHONPATH"] = own_path
@@ -39,6 +53,8 @@ def _start():  # type: () -> None
     except Exception:  # The program must run all the same. Its death is then recorded without a stack.
         return
     finally:
+        sys.path.remove(here)
+        sys.path_importer_cache.pop(here, None)
         for name in set(sys.modules) - loaded:
             del sys.modules[name]
 
