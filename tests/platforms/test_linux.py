@@ -172,18 +172,19 @@ def test_machine_code_runs_on_this_processor(project):
     project.write("""
         import ctypes, faulthandler, os, signal
         from faults import lib
-        from pytest_nativecrash.backends.linux import libc
+        from pytest_nativecrash.backends.linux.libc import EXIT_SIGNAL
         from pytest_nativecrash.backends.linux.boot import nativecrash_machine_code as machine_code
         def test_waiting_handler():
             if not (pid := os.fork()): faulthandler.disable(); lib.null_pointer()
             assert os.WTERMSIG(os.waitpid(pid, 0)[1]) == signal.SIGSEGV
         def test_exit_callback():
-            signal.pthread_sigmask(signal.SIG_BLOCK, [libc.EXIT_SIGNAL])
-            ctypes.CFUNCTYPE(None)(machine_code.exit_callback(libc.EXIT_SIGNAL))()
-            assert signal.sigtimedwait([libc.EXIT_SIGNAL], 0)
+            signal.pthread_sigmask(signal.SIG_BLOCK, [EXIT_SIGNAL])
+            ctypes.CFUNCTYPE(None)(machine_code.exit_callback(EXIT_SIGNAL))()
+            assert signal.sigtimedwait([EXIT_SIGNAL], 0)
     """)
     run = run_in(project, ISOLATE, "--native-crash-gdb=off")
-    assert (run.totals["passed"], run.crash().process, blamed(run.crash())) == (2, "subprocess", "third_of")
+    assert run.totals == {"passed": 2}, run.output
+    assert (run.crash().process, blamed(run.crash()), run.crash().fault_address) == ("subprocess", "third_of", "0x10")
 
 
 TOOL = "import faults, sys\nfor name in sys.argv[1:]: getattr(faults.lib, name)()"

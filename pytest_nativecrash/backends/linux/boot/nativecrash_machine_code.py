@@ -12,18 +12,18 @@ import sys
 from os import uname
 
 _EXIT_CALLBACK_X86 = """
-    8b 3d 0a 00 00 00  | mov  <signal>, %edi
+    8b 3d 0a 00 00 00  | mov  <number>, %edi
     ff 25 0c 00 00 00  | jmp  *<raise>
     00 00 00 00        | (padding)
 """
 _EXIT_CALLBACK_ARM = """
-    80 00 00 18  | ldr  w0, <signal>
+    80 00 00 18  | ldr  w0, <number>
     b0 00 00 58  | ldr  x16, <raise>
     00 02 1f d6  | br   x16
     00 00 00 00  | (padding)
 """
 
-# The unwinder has no tables for this code, and gets past it by the frame pointer.
+# The unwinder has no tables for this code, and gets past it by the frame pointer, which must be at the frame's top.
 _WAITING_HANDLER_X86 = """
     55                    | push %rbp
     48 89 e5              | mov  %rsp, %rbp
@@ -46,23 +46,23 @@ _WAITING_HANDLER_X86 = """
     00 00 00 00 00 00 00  | (padding)
 """
 _WAITING_HANDLER_ARM = """
-    fd 7b be a9  | stp  x29, x30, [sp, #-32]!
+    fd 7b bf a9  | stp  x29, x30, [sp, #-16]!
     fd 03 00 91  | mov  x29, sp
-    e0 13 00 b9  | str  w0, [sp, #16]
+    e0 0f 1f b8  | str  w0, [sp, #-16]!
     13 02 80 52  | mov  w19, #16
     00 02 00 18  | again: ldr w0, <descriptor>
-    e1 43 00 91  | add  x1, sp, #16
+    e1 03 00 91  | mov  x1, sp
     42 00 80 d2  | mov  x2, #2
     08 08 80 d2  | mov  x8, #SYS_write
     01 00 00 d4  | svc  #0
     73 06 00 71  | subs w19, w19, #1
     41 ff ff 54  | b.ne again
-    e0 13 40 b9  | ldr  w0, [sp, #16]
+    e0 03 40 b9  | ldr  w0, [sp]
     01 00 80 d2  | mov  x1, #0
     30 01 00 58  | ldr  x16, <signal>
     00 02 3f d6  | blr  x16
-    e0 13 40 b9  | ldr  w0, [sp, #16]
-    fd 7b c2 a8  | ldp  x29, x30, [sp], #32
+    e0 07 41 b8  | ldr  w0, [sp], #16
+    fd 7b c1 a8  | ldp  x29, x30, [sp], #16
     f0 00 00 58  | ldr  x16, <raise>
     00 02 1f d6  | br   x16
     00 00 00 00  | (padding)
