@@ -76,7 +76,7 @@ class DumpToWatcher(DumpToFile):
     def _connect(self) -> None:
         self._socket = None
         if self._address:
-            with ignoring(OSError):
+            with ignoring(Exception):  # A suite's audit hook may refuse each connection, with any error.
                 self._socket = Descriptor(partial(_connected_to, self._address))
         obstacle = None if self._socket else "no watcher could be reached to attach lldb"
         post_attempt(self._shared, Attempt(os.getpid(), obstacle))

@@ -181,3 +181,15 @@ def test_hang_is_sampled_without_lldb(project, macos, tmp_path):
     assert (read.kind, blamed(read), read.python_location.line) == ("timeout", "grid::solve", 5)
     assert (refused.kind, refused.culprit, refused.python_location.line) == ("timeout", None, 5)
     assert "sample failed (cannot examine process)" in refused.notes[0]
+
+
+def test_audit_hook_that_refuses_a_new_connection_costs_no_test(project, macos):
+    run = project.write("""
+        import os, sys
+        from faults import lib
+        def refuse(event, _):
+            if event == "socket.connect": raise RuntimeError("no network in tests")
+        def test_closes(): sys.addaudithook(refuse); os.closerange(500, 600)
+        def test_it(): lib.null_pointer()
+    """).run(GUARD, NO_LLDB, env=macos)
+    assert (run.outcomes, run.crash().python_location.line) == ({"test_closes": "passed", "test_it": "failure"}, 6)
