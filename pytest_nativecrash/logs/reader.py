@@ -19,7 +19,7 @@ from .traces import Layout, Trace
 Fields = dict[str, str]
 
 _SPOKEN = (Role.MESSAGE, Role.RAISED, Role.AFTERWORD)
-_SIGN_OF_FRAMES = re.compile(r"0x|0000|::|#\d| at \S{0,300}[/.]|\.go:|line 0, in |\d:? +\w{0,100}_")
+_SIGN_OF_FRAMES = re.compile(r"0x|0000|::|#\d|\d# | at \S{0,300}[/.]|\.go:|line 0, in |\d:? +\w{0,100}_")
 _ADDRESS = re.compile(r"(?i:address|\baddr|si_addr)[:= ]{1,3}(?:0x([0-9a-fA-F]{1,16})\b|\(nil\))")
 # For a signal that was sent, and for a wild pointer, the kernel has no address and prints another number.
 _NO_ADDRESS = re.compile(r"[Ss]ent by|tkill|kill\(|SI_(?:KERNEL|USER|TKILL)")

@@ -54,6 +54,13 @@ def test_frames_below_an_unknown_banner(spelling):
     assert found.frames == tuple(Frame(function=name, **SPELLINGS[spelling]) for name in ("grid_load", "grid_work"))
 
 
+@pytest.mark.parametrize("spelling", [one for one in SPELLINGS if not one.startswith(("/lib/a.so: ", '  File "/src'))])
+def test_frames_below_words_that_name_no_signal(spelling):
+    """The two that are left out could as well be a linker's message and Python's own traceback."""
+    found = crash(f"FATAL: no such tile\n{stack(spelling)}")
+    assert [frame.function for frame in found.frames] == ["grid_load", "grid_work"]
+
+
 def test_any_line_is_a_frame_or_none():
     pieces = [word for spelling in SPELLINGS for word in spelling.format(n=1, name="f").split()] + list("()[]+`!: ")
     draw = random.Random(1)
