@@ -177,14 +177,18 @@ def test_machine_code_runs_on_this_processor(project):
         def test_waiting_handler():
             if not (pid := os.fork()): faulthandler.disable(); lib.null_pointer()
             assert os.WTERMSIG(os.waitpid(pid, 0)[1]) == signal.SIGSEGV
+        def test_exit():
+            assert os.WEXITSTATUS(os.waitpid(os.fork() or ctypes.CDLL(None).exit(3), 0)[1]) == 3
         def test_exit_callback():
             signal.pthread_sigmask(signal.SIG_BLOCK, [EXIT_SIGNAL])
             ctypes.CFUNCTYPE(None)(machine_code.exit_callback(EXIT_SIGNAL))()
             assert signal.sigtimedwait([EXIT_SIGNAL], 0)
     """)
     run = run_in(project, ISOLATE, "--native-crash-gdb=off")
-    assert run.totals == {"passed": 2}, run.output
-    assert (run.crash().process, blamed(run.crash()), run.crash().fault_address) == ("subprocess", "third_of", "0x10")
+    assert run.totals == {"passed": 3}, run.output
+    fault, exited = run.crash("test_waiting_handler"), run.crash("test_exit")
+    assert (fault.process, blamed(fault), fault.fault_address) == ("subprocess", "third_of", "0x10")
+    assert (exited.kind, exited.python_location.line) == ("exit", 9)
 
 
 TOOL = "import faults, sys\nfor name in sys.argv[1:]: getattr(faults.lib, name)()"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from ...process.stdlib import select, signal, socket
 from . import procfs
-from .libc import EXIT_SIGNAL, PARKED_SIGNALS
+from .libc import DUMP_SIGNAL, EXIT_SIGNAL, PARKED_SIGNALS
 
 if TYPE_CHECKING:
     from ...process.cancel import Cancellation
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 #: A child sends this to end the watcher's wait.
 WAKE = b"\0wake"
-#: The waiting handler of a subprocess sends these. Any other datagram is a write of faulthandler's.
-_SIGNAL_OF_HANDLER = {number.to_bytes(2, "little"): number.name for number in PARKED_SIGNALS}
+#: Our waiting handler sends these. Any other datagram is a write of faulthandler's.
+_SIGNAL_OF_HANDLER = {number.to_bytes(2, "little"): number for number in (*PARKED_SIGNALS, EXIT_SIGNAL)}
 #: faulthandler begins with this after a fault.
 _BANNER = b"Fatal Python error: "
 #: It begins with this when it dumps one thread, which only SIGTERM asks for.
@@ -73,7 +73,7 @@ class Dumps:
         self._listener, self._owner_of, self._cancellation = listener, owner_of, cancellation
         self.texts: dict[int, bytes] = {}
         #: In these processes, a waiting handler has named the signal before faulthandler did.
-        self._signals: dict[int, str] = {}
+        self._signals: dict[int, int] = {}
         #: These processes have been stopped, and not yet read.
         self.waiting: collections.deque[int] = collections.deque()
 
@@ -113,7 +113,11 @@ class Dumps:
         """Let faulthandler write the rest of a process's dump, or ask it to begin one, and return all of it."""
         if pid not in self.texts:
             self.texts[pid] = b""
-            procfs.send(pid, EXIT_SIGNAL)
+            procfs.send(pid, DUMP_SIGNAL)
+        elif self._signals.get(pid) == EXIT_SIGNAL:  # The dump of any other thread would be overtaken by the exit.
+            for tid in procfs.thread_ids(pid):
+                if procfs.signals_in(tid, "SigBlk") & {EXIT_SIGNAL, DUMP_SIGNAL} == {EXIT_SIGNAL}:
+                    procfs.send_to_thread(pid, tid, DUMP_SIGNAL)
         procfs.send(pid, signal.SIGCONT)
         self.receive(_SECONDS_BETWEEN_WRITES)
         return self.texts[pid]
@@ -123,15 +127,16 @@ class Dumps:
         return self.texts.get(pid, b"").startswith(_TERMINATED)
 
     def is_exiting(self, pid: int) -> bool:
-        """Tell whether the process has begun its dump in `exit()`, and not at a signal."""
-        return pid not in self._signals and not self.texts[pid].startswith((_TERMINATED, _BANNER))
+        """Tell whether the process waits in `exit()`, and not at a fatal signal."""
+        is_fatal = self._signals.get(pid) in PARKED_SIGNALS or self.texts[pid].startswith((_TERMINATED, _BANNER))
+        return not is_fatal
 
     def signal_of(self, pid: int) -> str | None:
         if self.is_terminated(pid):
             return "SIGTERM"
         words = self.texts[pid].replace(_BANNER, b"")
         dumped = next((name for text, name in _SIGNAL_AFTER_BANNER.items() if words.startswith(text)), None)
-        return dumped or self._signals.get(pid)
+        return dumped or next((one.name for one in PARKED_SIGNALS if one == self._signals.get(pid)), None)
 
 
 def wait_for_input(descriptors: Iterable[int], seconds: float) -> list[int]:

@@ -7,6 +7,7 @@ asks to be traced.
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from multiprocessing import current_process
@@ -23,7 +24,16 @@ from ...process.stdlib import ctypes, faulthandler, os, signal, socket, time
 from ..portable.handlers import LAST_SIGNALS, dump_at, handler_of
 from .boot import nativecrash_machine_code as machine_code
 from .dumps import WAKE
-from .libc import EXIT_SIGNAL, FAULTS, PARK_MARKER, PARKED_SIGNALS, PR_SET_PTRACER, ask_to_die_with_parent, libc
+from .libc import (
+    DUMP_SIGNAL,
+    EXIT_SIGNAL,
+    FAULTS,
+    PARK_MARKER,
+    PARKED_SIGNALS,
+    PR_SET_PTRACER,
+    ask_to_die_with_parent,
+    libc,
+)
 from .procfs import fatal_signal_blocked, parked_thread, shows_parking
 
 _CLOSE_RANGE = 436  # This is the number of that system call.
@@ -36,9 +46,11 @@ _HAS_SANITIZER = hasattr(libc, "__sanitizer_set_death_callback")
 # After a fault, a thread that no watcher has come for wakes up and goes on dying. A trap does not come again when its
 # handler returns, so that thread stays parked however long the watcher is busy.
 _SLEEP, _PAUSE = (ctypes.cast(function, ctypes.c_void_p).value for function in (libc.sleep, libc.pause))
+# A fork mostly gets its parent's number for the socket, and then needs no new page.
+_waiting_handler = functools.cache(machine_code.waiting_handler)
 # Any handler that ran in a parked thread would end its wait, and a trap would then be forgotten. So all signals are
 # blocked there, but for the fatal ones, the C library's own (32 to 34) and those that the watcher needs.
-_OPEN_WHILE_PARKED = {*PARKED_SIGNALS, 32, 33, 34, EXIT_SIGNAL, PARK_MARKER + 1}
+_OPEN_WHILE_PARKED = {*PARKED_SIGNALS, 32, 33, 34, EXIT_SIGNAL, DUMP_SIGNAL, PARK_MARKER + 1}
 _PARK_MASK = sum(1 << number - 1 for number in range(1, 65) if number not in _OPEN_WHILE_PARKED)
 
 
@@ -92,16 +104,14 @@ class Hold(Handlers):
         for number, action in before.items():
             if _is_claimed(action) and action.handler != _action_of(number).handler:
                 _set_action(number, action)
-        if _action_of(EXIT_SIGNAL).handler == _DEFAULT:
-            # A normal shutdown unregisters faulthandler before `exit()` raises the signal.
-            _set_action(EXIT_SIGNAL, _Action(_IGNORE))
-        faulthandler.register(EXIT_SIGNAL, self._socket.number)
-        if _action_of(signal.SIGTERM).handler in (_DEFAULT, _action_of(EXIT_SIGNAL).handler):
+        self._take_own_signals()
+        if _action_of(signal.SIGTERM).handler in (_DEFAULT, _action_of(DUMP_SIGNAL).handler):
             self._catch_termination()
 
     def disarm(self) -> None:
         faulthandler.disable()
         faulthandler.unregister(EXIT_SIGNAL)
+        faulthandler.unregister(DUMP_SIGNAL)
         _set_unclaimed({})
 
     def cancel_timed_dump(self) -> None:
@@ -151,6 +161,18 @@ class Hold(Handlers):
                 with ignoring(OSError):
                     os.write(own, WAKE)
 
+    def _take_own_signals(self) -> None:
+        for number in (EXIT_SIGNAL, DUMP_SIGNAL):
+            if _action_of(number).handler == _DEFAULT:
+                # A normal shutdown unregisters faulthandler, which puts this back before `exit()` raises its signal.
+                _set_action(number, _Action(_IGNORE))
+            faulthandler.register(number, self._socket.number)
+        # A dump could fault on the frames of a running thread, and so change the exit status. It stays where /proc
+        # does not show which thread waits.
+        if shows_parking():
+            with ignoring(OSError):
+                _set_action(EXIT_SIGNAL, _Action(_waiting_handler(self._socket.number, False), flags=_SA_RESTART))
+
     def _last_actions(self) -> dict[int, _Action]:
         """Give the action that is to lie beneath faulthandler's, for each fatal signal that needs one.
 
@@ -161,7 +183,7 @@ class Hold(Handlers):
             parked = () if self._dump_file else PARKED_SIGNALS
             return {one: _Action(_SLEEP if one in FAULTS else _PAUSE, (_PARK_MASK,), _SA_ONSTACK) for one in parked}
         with ignoring(OSError):
-            handler = machine_code.waiting_handler(self._socket.number)
+            handler = _waiting_handler(self._socket.number)
             return dict.fromkeys(PARKED_SIGNALS, _Action(handler, flags=_SA_ONSTACK | _SA_RESTART))
         return {}
 

@@ -12,8 +12,10 @@ from ...process.stdlib import ctypes, os, signal
 FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 #: faulthandler does not know the last three, so only the handlers beneath it see them.
 PARKED_SIGNALS = (*FAULTS, signal.SIGTRAP, signal.SIGSYS, signal.SIGXCPU)
-#: `exit()` raises this. It also makes faulthandler print the Python stacks.
-EXIT_SIGNAL = 47
+#: `exit()` raises this.
+EXIT_SIGNAL = 46
+#: This makes faulthandler print the Python stacks.
+DUMP_SIGNAL = 47
 #: This interrupts a child that ignores SIGINT, and asks a program whether Python still runs.
 SPARE_SIGNAL = 48
 #: Only in a parked thread is this signal blocked while the next one is not.

@@ -54,6 +54,15 @@ def test_ptrace_is_refused(project, mode):
     assert_all_but_native_frames(project.run(mode, python=(sys.executable, "confined.py")), "ptrace was refused")
 
 
+@pytest.mark.parametrize("call", ["lib.exits(3)", "ThreadPoolExecutor().submit(lambda: lib.exits(3)).result()"])
+def test_exit_shows_the_python_stack_when_ptrace_is_refused(project, call):
+    test = f"from concurrent.futures import ThreadPoolExecutor\nfrom faults import lib\ndef test_it(): {call}"
+    project.write(test).write(WITHOUT_PTRACE, "confined.py")
+    project.write("import os; os.abort()", "pystack/__init__.py")  # The unwinder would read the frames from memory.
+    crash = project.run(GUARD, python=(sys.executable, "confined.py")).crash()
+    assert (crash.kind, crash.exit_status, crash.python_location.line) == ("exit", 3, 3)
+
+
 def test_timeout_shows_the_python_stack_when_ptrace_is_refused(project):
     project.write("from faults import with_gil\ndef test_it(): with_gil.deadlock()").write(
         WITHOUT_PTRACE, "confined.py"

@@ -4,7 +4,7 @@ import importlib.util
 
 import pytest
 
-from ...support import GUARD, ISOLATE, blamed, both_modes, by_id, is_running, wait_for
+from ...support import GUARD, ISOLATE, blamed, both_modes, by_id, is_running, need, wait_for
 
 
 @both_modes
@@ -34,9 +34,13 @@ def test_each_has_a_record_and_dies_of_its_own_signal(project, mode, method):
 
 @pytest.mark.parametrize(
     ("call", "status", "culprit"),
-    [("faults_in_thread", -11, "paint::blue_of"), ("aborts", -6, "paint::unsupported_depth")],
+    [
+        ("faults_in_thread()", -11, "paint::blue_of"),
+        ("aborts()", -6, "paint::unsupported_depth"),
+        ("exits(3)", 3, "paint::leave"),
+    ],
 )
-def test_python_that_runs_on_in_another_thread_costs_neither_stack_nor_signal(project, call, status, culprit):
+def test_python_that_runs_on_in_another_thread_costs_neither_stack_nor_status(project, call, status, culprit):
     """faulthandler itself faults on the frames of such a thread, in about half of its dumps."""
     run = project.write(f"""
         import multiprocessing, threading, time
@@ -47,7 +51,7 @@ def test_python_that_runs_on_in_another_thread_costs_neither_stack_nor_signal(pr
         def work():
             threading.Thread(target=keep_busy).start()
             time.sleep(0.01)
-            lib.{call}()
+            lib.{call}
         def test_it():
             for _ in range(20):
                 worker = multiprocessing.get_context("fork").Process(target=work)
@@ -72,7 +76,9 @@ def test_worker_whose_threads_fault_together(project, flag):
     ] * 10
 
 
-def test_worker_is_read_where_faulthandler_does_not_run(project):
+@pytest.mark.parametrize("gdb", ["off", "attach"])
+def test_worker_is_read_where_faulthandler_does_not_run(project, gdb):
+    need("gdb")
     run = project.write("""
         import faulthandler, multiprocessing, pytest, signal
         from faults import lib
@@ -85,7 +91,7 @@ def test_worker_is_read_where_faulthandler_does_not_run(project):
             worker = multiprocessing.get_context(method).Process(target=work)
             worker.start(); worker.join()
             assert worker.exitcode == status
-    """).run(GUARD, "--native-crash-gdb=off")
+    """).run(GUARD, f"--native-crash-gdb={gdb}")
     assert run.totals["passed"] == 3
     disabled, trap, destructor = run.crashes
     assert (disabled.signal, blamed(disabled), disabled.python_location.line) == ("SIGSEGV", "paint::blue_of", 3)

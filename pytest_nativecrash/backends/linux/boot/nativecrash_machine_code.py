@@ -23,25 +23,26 @@ _EXIT_CALLBACK_ARM = """
     00 00 00 00  | (padding)
 """
 
-# The unwinder has no tables for this code, and gets past it by the frame pointer, which must be at the frame's top.
+# No unwind tables describe this code. libdw gets past it by the frame pointer, which must be at the frame's top. On
+# x86-64, gdb expects the return address on top of the stack, so the frame lies below the stack pointer while it waits.
 _WAITING_HANDLER_X86 = """
-    55                    | push %rbp
-    48 89 e5              | mov  %rsp, %rbp
-    57                    | push %rdi
-    57                    | push %rdi
-    bb 10 00 00 00        | mov  $16, %ebx
-    8b 3d 2f 00 00 00     | again: mov <descriptor>, %edi
-    48 89 e6              | mov  %rsp, %rsi
+    48 89 6c 24 f8        | mov  %rbp, -8(%rsp)
+    48 8d 6c 24 f8        | lea  -8(%rsp), %rbp
+    89 7c 24 f0           | mov  %edi, -16(%rsp)
+    41 b8 10 00 00 00     | mov  $16, %r8d
+    8b 3d 36 00 00 00     | again: mov <descriptor>, %edi
+    48 8d 74 24 f0        | lea  -16(%rsp), %rsi
     ba 02 00 00 00        | mov  $2, %edx
     b8 01 00 00 00        | mov  $SYS_write, %eax
     0f 05                 | syscall
-    ff cb                 | dec  %ebx
-    75 e7                 | jnz  again
-    8b 3c 24              | mov  (%rsp), %edi
+    41 ff c8              | dec  %r8d
+    75 e4                 | jnz  again
+    48 8b 6c 24 f8        | mov  -8(%rsp), %rbp
+    8b 7c 24 f0           | mov  -16(%rsp), %edi
+    57                    | push %rdi
     31 f6                 | xor  %esi, %esi
-    ff 15 19 00 00 00     | call *<signal>
-    8b 3c 24              | mov  (%rsp), %edi
-    c9                    | leave
+    ff 15 16 00 00 00     | call *<signal>
+    5f                    | pop  %rdi
     ff 25 17 00 00 00     | jmp  *<raise>
     00 00 00 00 00 00 00  | (padding)
 """
@@ -49,13 +50,13 @@ _WAITING_HANDLER_ARM = """
     fd 7b bf a9  | stp  x29, x30, [sp, #-16]!
     fd 03 00 91  | mov  x29, sp
     e0 0f 1f b8  | str  w0, [sp, #-16]!
-    13 02 80 52  | mov  w19, #16
+    09 02 80 52  | mov  w9, #16
     00 02 00 18  | again: ldr w0, <descriptor>
     e1 03 00 91  | mov  x1, sp
     42 00 80 d2  | mov  x2, #2
     08 08 80 d2  | mov  x8, #SYS_write
     01 00 00 d4  | svc  #0
-    73 06 00 71  | subs w19, w19, #1
+    29 05 00 71  | subs w9, w9, #1
     41 ff ff 54  | b.ne again
     e0 03 40 b9  | ldr  w0, [sp]
     01 00 80 d2  | mov  x1, #0
@@ -95,7 +96,7 @@ class _Function(_ctypes.CFuncPtr):
 
 _ADDRESSES = {
     name: _ctypes.dlsym(_ctypes.dlopen(None), name)  # type: ignore[arg-type]
-    for name in ("memcmp", "memcpy", "mmap", "mprotect", "raise", "signal")
+    for name in ("abs", "memcmp", "memcpy", "mmap", "mprotect", "raise", "signal")
 }
 
 
@@ -104,7 +105,7 @@ def exit_callback(number: int) -> int:
     return _load(_EXIT_CALLBACK, number, _ADDRESSES["raise"])
 
 
-def waiting_handler(descriptor: int) -> int:
+def waiting_handler(descriptor: int, is_fatal: bool = True) -> int:
     """Return the address of this signal handler. Raises OSError where no new code may run.
 
         void f(int number) {
@@ -114,8 +115,10 @@ def waiting_handler(descriptor: int) -> int:
         }
 
     Those are more writes than the socket has room for, so the thread waits for a watcher just as faulthandler does.
+    If the signal is not to be fatal, `abs` takes the place of the last two functions, since it has no effect.
     """
-    return _load(_WAITING_HANDLER, descriptor, _ADDRESSES["signal"], _ADDRESSES["raise"])
+    ending = ("signal", "raise") if is_fatal else ("abs", "abs")
+    return _load(_WAITING_HANDLER, descriptor, *(_ADDRESSES[name] for name in ending))
 
 
 def is_waiting_handler(address: int) -> bool:

@@ -195,11 +195,12 @@ def _why_no_frames(pid: int, error: Exception) -> str:
 
 
 def _thread_in_handler(native: NativeStacks, handlers: dict[int, list[int]], namer: Namer) -> int | None:
-    """Return the thread that faulted first, which runs faulthandler. Later ones sleep in the handler beneath it."""
+    """Return the thread that faulted first, which runs faulthandler. Others are parked, or in our machine code."""
 
     def rank(tid: int) -> tuple[bool, bool]:
         called = namer.outline([native[tid][index - 1] for index in handlers[tid] if index])
-        return any(role_of(frame) is Role.INTERPRETER for frame in called), procfs.is_parked(tid)
+        waits = procfs.is_parked(tid) or any(frame.library is None for frame in called)
+        return any(role_of(frame) is Role.INTERPRETER for frame in called), waits
 
     return max((tid for tid in handlers if handlers[tid]), key=rank, default=None)
 
