@@ -182,7 +182,7 @@ class Backend(Protocol):
         """Count this process's threads, native ones included. This is 1 where that is unknown."""
 
     def work_of_other_threads(self) -> int | None:
-        """Give a count that grows whenever another thread of this process runs, or None if the system has none."""
+        """Give a number that changes whenever another thread of this process runs, or None if the system has none."""
 
     def flush_c_streams(self) -> None:
         """Write out what C code has printed, so that a fork does not write it again."""

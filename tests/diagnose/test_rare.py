@@ -2,8 +2,11 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
+from pytest_nativecrash.backend import backend
 
 from ..hidden import hidden_project  # noqa: F401
 from ..support import FREE_THREADED, GUARD, by_id
@@ -23,10 +26,12 @@ def without_valgrind(project):
 )
 def test_a_crash_that_comes_and_goes_has_a_rate_and_gets_each_check(project, work, of_helgrind):
     run = project.write(f"""
-        import concurrent.futures, os
+        import concurrent.futures, os, threading
         from faults import lib
         POOL = concurrent.futures.ThreadPoolExecutor(1)
-        POOL.submit(int).result()
+        WORKER = POOL.submit(threading.get_native_id).result()
+        while open(f"/proc/{{WORKER}}/syscall").read().split()[4:5] != ["0x0"]:
+            pass  # The pool is idle only once its thread waits without a timeout.
         def test_it():
             {work}
             print(file=open("runs", "a"), flush=True)
@@ -38,6 +43,14 @@ def test_a_crash_that_comes_and_goes_has_a_rate_and_gets_each_check(project, wor
     assert [check.id for check in checks] == ["debug-allocator", "gc-stress", "valgrind", "helgrind"]
     assert "left undone: this needs valgrind" in checks[-2].finding
     assert of_helgrind in checks[-1].finding
+
+
+def test_a_pools_work_is_seen_before_its_thread_waits_again():
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(500):
+            before = backend.work_of_other_threads()
+            pool.submit(int).result()
+            assert backend.work_of_other_threads() != before
 
 
 @pytest.mark.skipif(FREE_THREADED, reason="Its collector waits for the heap to grow.")

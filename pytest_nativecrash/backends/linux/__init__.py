@@ -5,11 +5,12 @@ This file is loaded in every watched process, so it imports the watcher's side o
 
 from __future__ import annotations
 
+from _thread import get_native_id
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...process.debug_log import ignoring
-from ...process.stdlib import ctypes, os, resource
+from ...process.stdlib import ctypes, os, resource, time
 from ..portable import Portable
 from . import procfs
 from .libc import SPARE_SIGNAL, die_with_parent, libc
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 #: These flags of `fallocate` make a hole and keep the file's size.
 _PUNCH_HOLE = 0b11
+#: The id of a thread's processor clock has these low bits, below the inverted id of the thread.
+_THREAD_CLOCK = 0b110
 
 
 class Linux(Portable):
@@ -61,11 +64,16 @@ class Linux(Portable):
             return 1
 
     def work_of_other_threads(self) -> int | None:
-        """Count page faults, which each new thread has, and waits, with which the work of a pool's thread ends."""
+        """Add the processor time of the threads that live to the page faults and waits, which an ended one leaves.
+
+        Waits alone would miss a pool's thread, which often loses its processor to the thread that it has woken.
+        """
         own, everyones = resource.getrusage(resource.RUSAGE_THREAD), resource.getrusage(resource.RUSAGE_SELF)
         if not own.ru_minflt:  # A sandbox may keep no counts.
             return None
-        return everyones.ru_minflt + everyones.ru_nvcsw - own.ru_minflt - own.ru_nvcsw
+        events = everyones.ru_minflt + everyones.ru_nvcsw - own.ru_minflt - own.ru_nvcsw
+        others = set(procfs.thread_ids(os.getpid())) - {get_native_id()}
+        return events + sum(map(_nanoseconds_run, others))
 
     def flush_c_streams(self) -> None:
         libc.fflush(None)
@@ -136,6 +144,13 @@ class Linux(Portable):
 
     def free_start_of(self, descriptor: int, size: int) -> None:
         libc.fallocate(descriptor, _PUNCH_HOLE, ctypes.c_long(0), ctypes.c_long(size))
+
+
+def _nanoseconds_run(tid: int) -> int:
+    try:
+        return time.clock_gettime_ns(~tid << 3 | _THREAD_CLOCK)
+    except OSError:  # The thread has just ended.
+        return 0
 
 
 BACKEND: Backend = Linux()
