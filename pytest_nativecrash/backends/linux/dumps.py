@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from ...process.stdlib import select, signal, socket
 from . import procfs
-from .libc import DUMP_SIGNAL, EXIT_SIGNAL, PARKED_SIGNALS
+from .libc import CRASH_SIGNALS, DUMP_SIGNAL, EXIT_SIGNAL
 
 if TYPE_CHECKING:
     from ...process.cancel import Cancellation
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 #: A child sends this to end the watcher's wait.
 WAKE = b"\0wake"
 #: Our waiting handler sends these. Any other datagram is a write of faulthandler's.
-_SIGNAL_OF_HANDLER = {number.to_bytes(2, "little"): number for number in (*PARKED_SIGNALS, EXIT_SIGNAL)}
+_SIGNAL_OF_HANDLER = {number.to_bytes(2, "little"): number for number in (*CRASH_SIGNALS, EXIT_SIGNAL)}
 #: faulthandler begins with this after a fault.
 _BANNER = b"Fatal Python error: "
 #: It begins with this when it dumps one thread, which only SIGTERM asks for.
@@ -128,7 +128,7 @@ class Dumps:
 
     def is_exiting(self, pid: int) -> bool:
         """Tell whether the process waits in `exit()`, and not at a fatal signal."""
-        is_fatal = self._signals.get(pid) in PARKED_SIGNALS or self.texts[pid].startswith((_TERMINATED, _BANNER))
+        is_fatal = self._signals.get(pid) in CRASH_SIGNALS or self.texts[pid].startswith((_TERMINATED, _BANNER))
         return not is_fatal
 
     def signal_of(self, pid: int) -> str | None:
@@ -136,7 +136,7 @@ class Dumps:
             return "SIGTERM"
         words = self.texts[pid].replace(_BANNER, b"")
         dumped = next((name for text, name in _SIGNAL_AFTER_BANNER.items() if words.startswith(text)), None)
-        return dumped or next((one.name for one in PARKED_SIGNALS if one == self._signals.get(pid)), None)
+        return dumped or next((one.name for one in CRASH_SIGNALS if one == self._signals.get(pid)), None)
 
 
 def wait_for_input(descriptors: Iterable[int], seconds: float) -> list[int]:

@@ -25,11 +25,11 @@ from ..portable.handlers import LAST_SIGNALS, dump_at, handler_of
 from .boot import nativecrash_machine_code as machine_code
 from .dumps import WAKE
 from .libc import (
+    CRASH_SIGNALS,
     DUMP_SIGNAL,
     EXIT_SIGNAL,
     FAULTS,
     PARK_MARKER,
-    PARKED_SIGNALS,
     PR_SET_PTRACER,
     ask_to_die_with_parent,
     libc,
@@ -46,11 +46,11 @@ _HAS_SANITIZER = hasattr(libc, "__sanitizer_set_death_callback")
 # After a fault, a thread that no watcher has come for wakes up and goes on dying. A trap does not come again when its
 # handler returns, so that thread stays parked however long the watcher is busy.
 _SLEEP, _PAUSE = (ctypes.cast(function, ctypes.c_void_p).value for function in (libc.sleep, libc.pause))
-# A fork mostly gets its parent's number for the socket, and then needs no new page.
+# A handler's pages are never freed, and a process arms itself again and again with the same socket.
 _waiting_handler = functools.cache(machine_code.waiting_handler)
 # Any handler that ran in a parked thread would end its wait, and a trap would then be forgotten. So all signals are
 # blocked there, but for the fatal ones, the C library's own (32 to 34) and those that the watcher needs.
-_OPEN_WHILE_PARKED = {*PARKED_SIGNALS, 32, 33, 34, EXIT_SIGNAL, DUMP_SIGNAL, PARK_MARKER + 1}
+_OPEN_WHILE_PARKED = {*CRASH_SIGNALS, 32, 33, 34, EXIT_SIGNAL, DUMP_SIGNAL, PARK_MARKER + 1}
 _PARK_MASK = sum(1 << number - 1 for number in range(1, 65) if number not in _OPEN_WHILE_PARKED)
 
 
@@ -180,11 +180,11 @@ class Hold(Handlers):
         left, so its threads wait in writes instead.
         """
         if self._shared:
-            parked = () if self._dump_file else PARKED_SIGNALS
+            parked = () if self._dump_file else CRASH_SIGNALS
             return {one: _Action(_SLEEP if one in FAULTS else _PAUSE, (_PARK_MASK,), _SA_ONSTACK) for one in parked}
         with ignoring(OSError):
             handler = _waiting_handler(self._socket.number)
-            return dict.fromkeys(PARKED_SIGNALS, _Action(handler, flags=_SA_ONSTACK | _SA_RESTART))
+            return dict.fromkeys(CRASH_SIGNALS, _Action(handler, flags=_SA_ONSTACK | _SA_RESTART))
         return {}
 
     def _ask_for_tracer(self, again: bool = False) -> None:
@@ -268,7 +268,7 @@ def _check_after_imports() -> None:
 
 def _set_unclaimed(actions: dict[int, _Action]) -> None:
     """Give each fatal signal that no library has taken its action from those, or else its default action."""
-    for number in PARKED_SIGNALS:
+    for number in CRASH_SIGNALS:
         if not _is_claimed(_action_of(number)):
             _set_action(number, actions.get(number, _Action()))
 

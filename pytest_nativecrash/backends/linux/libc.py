@@ -11,7 +11,7 @@ from ...process.stdlib import ctypes, os, signal
 
 FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 #: faulthandler does not know the last three, so only the handlers beneath it see them.
-PARKED_SIGNALS = (*FAULTS, signal.SIGTRAP, signal.SIGSYS, signal.SIGXCPU)
+CRASH_SIGNALS = (*FAULTS, signal.SIGTRAP, signal.SIGSYS, signal.SIGXCPU)
 #: `exit()` raises this.
 EXIT_SIGNAL = 46
 #: This makes faulthandler print the Python stacks.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...process.debug_log import ignoring
 from ...process.stdlib import ctypes, open, os, signal, time
-from .libc import FUTEX, PARK_MARKER, PARKED_SIGNALS, TGKILL, libc
+from .libc import CRASH_SIGNALS, FUTEX, PARK_MARKER, TGKILL, libc
 
 _FORKED_WITHOUT_EXEC = 0x40
 _PRIVATE_WAITS = (128, 137)  # These are FUTEX_WAIT_PRIVATE and FUTEX_WAIT_BITSET_PRIVATE.
@@ -110,7 +110,7 @@ def signals_in(tid: int, field: str) -> set[int]:
 def fatal_signal_blocked(tid: int) -> str | None:
     """Name the fatal signal whose handler the thread is in. A fault comes before the abort that it leads to."""
     blocked = signals_in(tid, "SigBlk")
-    fatal = [number.name for number in PARKED_SIGNALS if number in blocked]
+    fatal = [number.name for number in CRASH_SIGNALS if number in blocked]
     return fatal[0] if 0 < len(fatal) <= 2 else None
 
 

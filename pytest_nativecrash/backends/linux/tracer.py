@@ -17,14 +17,14 @@ from ...process.shared_state import Address, SharedState
 from ...process.status import Phase
 from ...process.stdlib import ctypes, open, os, pickle, select, signal, socket, time
 from . import procfs, ptrace
-from .libc import FAULTS, IS_ARM, PARKED_SIGNALS, libc
+from .libc import CRASH_SIGNALS, FAULTS, IS_ARM, TGKILL, libc
 from .ptrace import PROGRAM_COUNTER, STACK_POINTER, SYSTEM_CALL, Stop
 
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 # Python ends by SIGINT after a KeyboardInterrupt, which is no crash. The others end no process.
 _NO_DEATH = (signal.SIGINT, signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH, *_STOPPING)
-# These are the system calls `exit`, which ends one thread, `exit_group`, and `kill`, `tkill` and `tgkill`.
-_EXIT_THREAD, _EXIT_PROCESS, _KILLS = (93, 94, (129, 130, 131)) if IS_ARM else (60, 231, (62, 200, 234))
+# These are the system calls `exit`, which ends one thread, `exit_group`, `kill` and `tkill`.
+_EXIT_THREAD, _EXIT_PROCESS, _KILL, _TKILL = (93, 94, 129, 130) if IS_ARM else (60, 231, 62, 200)
 _THREAD_EVENTS = (ptrace.EVENT_CLONE, ptrace.EVENT_EXEC, ptrace.EVENT_EXIT)
 _FORK_EVENTS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK)
 # A thread may be in a system call that nothing interrupts.
@@ -248,7 +248,7 @@ class Tracer:
             return
         origin = ptrace.origin(tid)
         fault = HandledFault(number, origin.fault_address, words[PROGRAM_COUNTER], words[STACK_POINTER])
-        is_own_fault = number in PARKED_SIGNALS and origin.sender in (None, process.pid)
+        is_own_fault = number in CRASH_SIGNALS and origin.sender in (None, process.pid)
         if number == signal.SIGTRAP and process.exit_address and fault.program_counter == process.exit_address:
             ptrace.set_breakpoint(tid, 0)
             process.stops[tid] = Stop(0, 0)
@@ -331,9 +331,9 @@ class Tracer:
             if process.exit_address:
                 ptrace.set_breakpoint(tid, 0)
             # A thread's own fault comes again when the thread runs on. Now it would kill the process unread.
-            is_fault = stop.pending_signal in PARKED_SIGNALS and ptrace.origin(tid).sender is None
+            is_fault = stop.pending_signal in CRASH_SIGNALS and ptrace.origin(tid).sender is None
             repeats = is_fault and (stop.signal in FAULTS or (stop.signal == signal.SIGTRAP and process.exit_address))
-            is_spare = is_dying and stop.pending_signal in PARKED_SIGNALS  # Several threads may abort together.
+            is_spare = is_dying and stop.pending_signal in CRASH_SIGNALS  # Several threads may abort together.
             ptrace.detach(tid, 0 if repeats or is_spare else stop.pending_signal)
         process.stops.clear()
         self._forget(process)
@@ -360,7 +360,7 @@ def _is_fatal(tid: int, number: int) -> bool:
 
 
 def _has_fault_queued(tid: int) -> bool:
-    return bool(procfs.signals_in(tid, "SigPnd").intersection(PARKED_SIGNALS) - procfs.signals_in(tid, "SigBlk"))
+    return bool(procfs.signals_in(tid, "SigPnd").intersection(CRASH_SIGNALS) - procfs.signals_in(tid, "SigBlk"))
 
 
 def _ends_alone(tid: int) -> bool:
@@ -384,7 +384,7 @@ def _thread_that_ended(registers: dict[int, list[int]], number: int) -> int | No
     """Find the thread that has ended its own process, with that signal or else by an exit."""
     if number == signal.SIGSYS and len(registers) == 1:  # A seccomp filter kills with no stop at the signal.
         return next(iter(registers))
-    calls = {0: (_EXIT_PROCESS,), signal.SIGKILL.value: _KILLS}.get(number, ())
+    calls = {0: (_EXIT_PROCESS,), signal.SIGKILL.value: (_KILL, _TKILL, TGKILL)}.get(number, ())
     return next((tid for tid, words in registers.items() if words[SYSTEM_CALL] in calls), None)
 
 
