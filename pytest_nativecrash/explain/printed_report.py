@@ -21,7 +21,8 @@ _TITLES = [*(headline(Crash(kind)) for kind in KINDS), "Deadlock"]
 _SIGNALS = "SEGV BUS ABRT FPE ILL TRAP SYS KILL TERM XCPU XFSZ PIPE HUP INT QUIT ALRM USR"
 _CUES = " ".join([*(f"SIG{name}" for name in _SIGNALS.split()), *(title.split()[0] for title in _TITLES)])
 _HEADLINE = rf"\b(?:(SIG[A-Z]+\d?)|Exit with status (-?\d{{1,9}})|{'|'.join(_TITLES)})(?= in | at |: |$)"
-_SENTENCES = tuple(sentence(Crash(kind)).rstrip(".") for kind in KINDS)
+# The reports of earlier releases call each panic Rust's.
+_SENTENCES = (*(sentence(Crash(kind)).rstrip(".") for kind in KINDS), "Rust panic")
 _PHASES = {
     "was starting": "startup",
     "collection": "collect",

@@ -169,6 +169,7 @@ _GO = Layout(Start.CALL, patience=30, frames="(?!)", details=(
     rf"\[signal {_SIGNAL}.*? addr=0x(?P<address>{_HEX})",
     r"(?P<aside>runtime stack:)|(?P<stack>goroutine \d+ )",
 ))
+_DOT_NET = Layout(Start.FAULT, frames="(?!)", details=(r"at (?P<call>[\w.+`<>|]{1,500})[\[(]",))
 _FORTRAN = Layout(frames="#")
 _LANGUAGES = (
     Format("Rust", "panicked", rf"{_RUST_THREAD} panicked at '(?P<text>.*)', (?P<place>\S{{1,500}}:\d+)$", "panic",
@@ -196,7 +197,7 @@ _LANGUAGES = (
            layout=Layout(Start.FAULT, details=("(?P<end>Allocations: )",)), follows_output=True),
     Format(".NET", "AccessViolationException",
            r"(?:Fatal error\.|Unhandled [Ee]xception[.:]) (?P<text>System\.(?P<signal>AccessViolation)Exception: .*)",
-           role=Role.BANNER, may_abort=True),
+           role=Role.BANNER, layout=_DOT_NET, may_abort=True),
     Format("V8", "Fatal", r"(?<=# )Fatal error in (?P<place>.{0,300}, line \d+)$(?P<text>)", "check-failed",
            layout=_BELOW_ERROR, is_multiline=True, has_vague_kind=True),
     Format("gfortran", signals.NAME_CUES, rf"Program received signal {_SIGNAL}: ", role=Role.BANNER, layout=_FORTRAN),

@@ -16,7 +16,7 @@ from ..model import Frame
 
 _HEX = r"[0-9a-fA-F]{1,16}"
 _BINARY = r"(?:\.(?:so[\d.]{0,20}|dylib|(?i:dll|exe|pyd))|\bpython[\d.]{0,10})"
-_SOURCE = r"\.(?:c|cc|cpp|cxx|cu|h|hpp|inc|m|mm|rs|go|S|[fF]\d{0,2})"
+_SOURCE = r"\.(?:c|cc|cpp|cxx|cu|h|hpp|inc|m|mm|rs|go|zig|S|[fF]\d{0,2})"
 
 # The frames of one stack all have the same kind of label. Abseil's raw logger puts its own prefix before that.
 _LABELS = tuple(
@@ -25,7 +25,7 @@ _LABELS = tuple(
         r"(?:[*-] )?(?:frame )?#(?P<number>\d{1,7}):?\s+",
         r"\[bt\] \((?P<number>\d{1,6})\)\s*",
         r"[\[(] {0,3}(?P<number>\d{1,6})[\])]:?\s*",
-        r"(?:=>)?(?P<number>\d{1,6})(?:[:#]|\.(?=.{1,2000} @ 0x))?\s+",
+        r"(?:=>)?(?P<number>\d{1,6})(?:[:#]|\.(?=.{1,2000} (?:@ |\[)0x))?\s+",
         r"(?:\[[\w.]{1,60} ?: ?\d{1,6}\] RAW: *)?(?P<counter>PC: )?@\s+",
         r"(?:(?P<first>at)|by) (?=0x)",
         r"--- (?=[./]|\w+::)",
@@ -45,6 +45,9 @@ _LEADING_PARTS = tuple(
         # libgrid.so   00002B36FF53295A  load_   17  grid.f90
         r"(?P<library>[\w+.-]{1,40}) +[0-9A-F]{16} +(?P<symbol>\S+)"
         r" +(?:Unknown +Unknown|(?P<line>\d{1,9}) +(?P<file>\S+))$",
+        # grid.zig:17:5: 0x7f0001 in load, and grid.cpp:17: load() @ 0x7f0001
+        r"(?:(?P<file>(?:[A-Z]:)?[^\s:]{1,1000}):(?P<line>\d{1,9})(?::\d{1,9})?|\?\?\?:\?:\?): "
+        rf"(?=0x{_HEX} in |.{{1,2000}} @ 0x)",
         # [0x7f0001] load
         rf"\[(?P<address>0x{_HEX})\] +(?=\w)",
         # 0x7f0001 in load, and the size of the frame that Abseil adds
@@ -78,6 +81,8 @@ _TRAILING_PARTS = tuple(
         # load (libgrid.so + 0x1148)
         rf" \((?P<library>[^()=]+?(?: \(deleted\))?)(?::\w{{1,10}})? ?\+ ?0x(?P<offset>{_HEX})\)",
         r" \(in (?P<library>[^()]+)\)",
+        # Zig names the unit of compilation where it has line tables, and the library where it has none.
+        rf" \((?:[^\s()=]+{_SOURCE}|\?\?\?)\)",
         rf" \((?P<where>[^\s()=]*(?:{_BINARY}|:[\d?]{{1,9}})|n/a)\)",
         r" \[(?P<where>[^\s\[\]]+)\]",
         r" \[(?P<file>[^\[\]@]+) @ (?P<line>\d{1,9})\]",

@@ -40,6 +40,7 @@ class Format:
     - `thread` and `name` are the crashed thread's number and name. `pid` and `tid` are the ids of the system.
     - `type` is the error's type, `test` is the test's id, and `worker` is the xdist worker.
     - `windows` and `macos` show the platform, and `loaded` is a library that was loaded.
+    - `call` is a frame whose spelling is too common to be read as one in any other format.
     - `stack` starts a new stack, `aside` starts frames that are passed over, and `end` is the last line.
     - `stopped` and `core` say that gdb has stopped the program, or has opened a core file.
     - `survived` shows that the process went on.

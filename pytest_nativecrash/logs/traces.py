@@ -219,6 +219,8 @@ class Trace:
             self.more.append(more)
         if "loaded" in found and len(self._libraries) < limits.LIBRARIES:
             self._libraries[found["loaded"]] = None
+        if "call" in found:
+            self._add(FrameLine(native(found["call"])))
         if "stack" in found:
             self._stack = Stack()
         self._in_aside = "aside" in found or (self._in_aside and "stack" not in found)

@@ -20,7 +20,7 @@ _SENTENCES = {
     "uncaught-exception": "Uncaught C++ exception",
     "check-failed": "A check failed",
     "heap-corruption": "Heap corruption",
-    "panic": "Rust panic",
+    "panic": "The code panicked",
     "out-of-memory": "Out of memory",
     "sanitizer": "A memory checker found an error",
     "exit": "The process exited",

@@ -103,7 +103,8 @@ def _describe(run: list[Frame], outermost: bool) -> str:
         return counted(len(run), "frame") + " of Hypothesis"
     if any(_is_of_kernel(frame) for frame in run):
         return counted(len(run), "frame") + " of the notebook's kernel"
-    if any(map(is_runner, run)):
+    # xdist starts its workers with `python -c`, but so may anybody.
+    if any(is_runner(frame) and frame.file != "<string>" for frame in run):
         return counted(len(run), "frame") + " of pytest"
     if any(role_of(frame) is Role.EXTENSION for frame in run):
         return counted(len(run), "frame") + " of bindings and headers"

@@ -36,3 +36,7 @@ def test_timeout_at_a_python_line():
 def test_message_that_the_first_release_printed_twice():
     text = "SIGABRT: no  tile\nThe process aborted.\n  no  tile\n  at all\n\nSignature: abort\n"
     assert read(text.replace("no  tile", "no tile", 1)).message == "no  tile\nat all"
+
+
+def test_panic_in_the_words_of_earlier_releases():
+    assert read("Panic: no tile\nRust panic.\n\nSignature: panic\n").message == "no tile"

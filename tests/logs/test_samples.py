@@ -6,6 +6,7 @@ import pytest
 
 from pytest_nativecrash.analysis import analyse
 from pytest_nativecrash.logs import read_traces
+from pytest_nativecrash.report.text import plain
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -14,6 +15,7 @@ EXPECTED = {
     "abseil_segv": ("segfault", "SIGSEGV", "grid::load", None, None),
     "asan_segv": ("sanitizer", "SIGSEGV", "grid::load", 17, "SEGV on unknown address"),
     "asan_use_after_free": ("sanitizer", None, "grid::load", 17, "heap-use-after-free"),
+    "dotnet_segv": ("segfault", "SIGSEGV", "Grid.Tiles.Load", None, "AccessViolationException"),
     "faulthandler": ("segfault", "SIGSEGV", None, None, None),
     "faulthandler_c_stack": ("segfault", "SIGSEGV", None, None, None),
     "fortran_bounds": ("exit", None, "fill_", 7, "above upper bound of 3"),
@@ -49,6 +51,8 @@ EXPECTED = {
     "ucx_segv": ("segfault", "SIGSEGV", "grid::load", None, None),
     "valgrind_segv": ("sanitizer", "SIGSEGV", "grid::load", 17, "Invalid read of size 4"),
     "valgrind_use_after_free": ("sanitizer", None, "grid::load", 17, "inside a block of size 16 free'd"),
+    "zig_panic": ("panic", "SIGABRT", "cell", 2, "index out of bounds"),
+    "zig_segv": ("segfault", "SIGSEGV", "cell", 2, None),
     "written/coredumpctl": ("abort", "SIGABRT", "grid::check", None, None),
     "written/go_panic": ("panic", "SIGABRT", "grid.Load", 17, "index out of range"),
     "written/journal": ("segfault", "SIGSEGV", "grid::load", None, None),
@@ -189,3 +193,9 @@ def test_sanitizer_keeps_where_the_block_was_freed():
     freed = only(lines_of("asan_use_after_free")).threads[1]
     assert freed.name == "freed by thread T0 here"
     assert freed.frames[1].function == "grid::stale()"
+
+
+def test_report_names_neither_rust_nor_pytest_where_the_log_shows_none():
+    text = plain(analyse(only(lines_of("zig_panic"))))
+    assert "The code panicked." in text
+    assert "… 17 interpreter frames" in text
