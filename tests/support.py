@@ -52,11 +52,15 @@ def wait_for(condition, seconds=60):
     return result
 
 
-def is_running(pid):
+def state_of(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
     except OSError:
-        return False
+        return None
+
+
+def is_running(pid):
+    return state_of(pid) not in ("Z", None)
 
 
 def by_id(entries):
@@ -159,6 +163,11 @@ class Project:
                 stderr=log,
                 start_new_session=True,
             )
+
+    def wait_until_stuck(self):
+        """Wait until the process in the file `pid` sleeps. A signal that came earlier would find Python running."""
+        assert wait_for(lambda: (self.folder / "pid").exists() and self.read("pid"))
+        assert wait_for(lambda: state_of(self.read("pid")) == "S")
 
     def finish(self, process, timeout=120):
         try:

@@ -55,7 +55,7 @@ def cancelled(project, flags, wait, how):
         def test_last(): time.sleep(0.1)
     """)
     process = project.start(*flags)
-    assert wait_for((project.folder / "pid").exists)
+    project.wait_until_stuck()
     how(process.pid)
     run = project.finish(process)
     assert wait_for(lambda: not is_running(int(project.read("pid"))), 10)

@@ -5,7 +5,6 @@ import signal
 
 import pytest
 
-from pytest_nativecrash.backends.linux.procfs import state
 from pytest_nativecrash.backends.linux.tree import MOST_PROCESSES
 
 from ...support import GUARD, ISOLATE, blamed, by_id, is_running, wait_for
@@ -110,8 +109,7 @@ def test_large_tree_is_cut_with_a_note(project):
 
 def cancelled(project, flags, body, kill):
     process = project.write(f"{PRELUDE}def test_first(): pass\ndef test_it(): {body}").start(*flags)
-    assert wait_for((project.folder / "pid").exists)
-    assert wait_for(lambda: state(int(project.read("pid"))) == "S")
+    project.wait_until_stuck()
     kill(process.pid, signal.SIGTERM)
     return project.finish(process)
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from ...support import GUARD, blamed, both_modes, every_mode, wait_for
+from ...support import GUARD, blamed, both_modes, every_mode
 
 PORTABLE = {"PYTEST_NATIVECRASH_PORTABLE": "1"}
 LIMIT = "--native-crash-timeout=6"
@@ -137,8 +137,10 @@ def test_signals_that_faulthandler_leaves_out_have_their_python_line(project):
 @both_modes
 @pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["pytest", "group"])
 def test_cancelled_hang_has_its_python_line(project, mode, send):
-    project.write("from faults import with_gil\ndef test_it(): open('began', 'w').close(); with_gil.deadlock()")
-    process = project.start(mode, env=PORTABLE)
-    assert wait_for((project.folder / "began").exists)
+    process = project.write("""
+        import faults, os, pathlib
+        def test_it(): pathlib.Path("pid").write_text(str(os.getpid())); faults.with_gil.deadlock()
+    """).start(mode, env=PORTABLE)
+    project.wait_until_stuck()
     send(process.pid, signal.SIGTERM)
     assert project.finish(process).crash().python_location.line == 2

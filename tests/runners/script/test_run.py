@@ -9,9 +9,7 @@ import sys
 
 import pytest
 
-from pytest_nativecrash.backends.linux.procfs import state
-
-from ...support import Run, blamed, by_id, wait_for
+from ...support import Run, blamed, by_id
 
 RUN = (sys.executable, "-m", "pytest_nativecrash", "run")
 PYTHON = (sys.executable,)
@@ -159,8 +157,7 @@ def signalled(project, source, kill, number):
     with open(project.folder / "terminal.log", "wb") as log:
         command = [*RUN, "--json=crashes.json", "train.py"]
         process = subprocess.Popen(command, cwd=project.folder, stdout=log, stderr=log, start_new_session=True)
-    assert wait_for((project.folder / "pid").exists)
-    assert wait_for(lambda: state(int(project.read("pid"))) == "S")
+    project.wait_until_stuck()
     kill(process.pid, number)
     return project.finish(process)
 

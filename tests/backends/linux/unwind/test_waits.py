@@ -12,7 +12,7 @@ HANGS = """
     def test_join(): lib.joins_while_holding()
     def test_gil():
         holding = threading.Event()
-        def inside(): holding.set(); time.sleep(0.2)
+        def inside(): holding.set(); time.sleep(0.7)
         callback = ctypes.CFUNCTYPE(None)(inside)
         threading.Thread(target=lib.calls_back_while_holding, args=(callback,)).start()
         holding.wait()
