@@ -79,7 +79,9 @@ class Wait(enum.Enum):
 
 
 def wait_in(frames: Sequence[Frame]) -> Wait | None:
-    """Tell from the C library's frames of a sleeping thread what it waits for."""
+    """Tell from the innermost frames of a sleeping thread what it waits for."""
+    if any(frame.function == "take_gil" for frame in native_call(frames)):
+        return Wait.GIL
     runtime = list(itertools.takewhile(lambda frame: role_of(frame) is Role.RUNTIME, frames))
     names = [frame.function for frame in runtime if frame.function]
     caller = frames[len(runtime)] if len(runtime) < len(frames) else None
@@ -87,8 +89,7 @@ def wait_in(frames: Sequence[Frame]) -> Wait | None:
         return Wait.MUTEX
     if any(map(_CONDITION.search, names)) and caller and role_of(caller) is Role.INTERPRETER:
         # Python's locks are semaphores. In a stripped interpreter, no other timed wait is on a condition.
-        is_gil = caller.function is None or any(frame.function == "take_gil" for frame in frames[: len(runtime) + 2])
-        return Wait.GIL if is_gil else None
+        return Wait.GIL if caller.function is None else None
     return None if any(map(_OTHER_WAIT.search, names)) else Wait.JOIN
 
 

@@ -28,7 +28,7 @@ from .python_stacks import python_stacks
 from .signal_frames import Context, context_at, trampoline_addresses
 from .stacks import MOST_GDB_FRAMES, NativeStacks, RawFrame, SystemCall
 from .symbols import AddressSpace
-from .waits import awaited_thread, state_and_call
+from .waits import with_wait
 
 _FRAMES_WITH_VALUES = 3
 #: How far from the fault to look for a library's last words, and for code that was compiled at run time.
@@ -106,7 +106,7 @@ def examine(request: Request) -> Examination:
         {crashed: frames} | {t: native.get(t, []) for t in stack_pointers if t != crashed}, stacks, namer
     )
     if request.stuck:
-        threads = [_with_wait(thread, stacks) for thread in threads]
+        threads = [with_wait(thread, stacks.calls, native, stacks.python.gil_holders or ()) for thread in threads]
     threads += [Thread(state=SUSPENDED, frames=frames) for frames in stacks.python.awaiting]
 
     outline = namer.outline(frames[:_INNER_FRAMES])
@@ -234,14 +234,6 @@ def _call_to_nowhere(context: Context, space: AddressSpace) -> list[RawFrame]:
     caller = context.return_address
     addresses = [context.program_counter, *([caller] if space.code_at(caller - 1) else [])]
     return [RawFrame(address, Frame()) for address in addresses]
-
-
-def _with_wait(thread: Thread, stacks: _Stacks) -> Thread:
-    assert thread.id
-    state, call = state_and_call(thread.id, stacks.calls)
-    holders = stacks.python.gil_holders or ()
-    awaited = awaited_thread(thread.id, call, thread.frames, stacks.native, holders) if call else None
-    return replace(thread, state=state, waits_for=awaited)
 
 
 def _quotes(

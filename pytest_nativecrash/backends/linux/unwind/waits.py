@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from ....analysis.frames import base_name
 from ....analysis.hangs import Wait, wait_in
-from ....model import Frame
+from ....model import Frame, Thread
 from .. import procfs
 from ..libc import FUTEX, IS_ARM
 from .stacks import SystemCall
@@ -17,7 +18,21 @@ _OWNER = 8
 _GLIBC = ("libc.so.6", "libc-2.", "libpthread")
 
 
-def state_and_call(tid: int, calls: dict[int, SystemCall | None]) -> tuple[str | None, SystemCall | None]:
+def with_wait(
+    thread: Thread, calls: dict[int, SystemCall | None], threads: Collection[int], gil_holders: Sequence[int]
+) -> Thread:
+    """Add whether the thread runs or waits, and for which of the `threads`."""
+    assert thread.id
+    # One that wants the GIL wakes every few milliseconds, so it may have been stopped between two system calls.
+    # With several interpreters there is no telling whose GIL it is.
+    if wait_in(thread.frames) is Wait.GIL and len(gil_holders) == 1 and gil_holders[0] != thread.id:
+        return replace(thread, state="waiting", waits_for=gil_holders[0])
+    state, call = _state_and_call(thread.id, calls)
+    awaited = _awaited_thread(thread.id, call, thread.frames, threads) if call else None
+    return replace(thread, state=state, waits_for=awaited)
+
+
+def _state_and_call(tid: int, calls: dict[int, SystemCall | None]) -> tuple[str | None, SystemCall | None]:
     """Return whether a thread runs or waits, and its system call.
 
     `calls` has the threads whose registers were read. For the others, /proc tells a little less.
@@ -33,16 +48,11 @@ def state_and_call(tid: int, calls: dict[int, SystemCall | None]) -> tuple[str |
     return "running" if number == "-1" and not IS_ARM else None, None
 
 
-def awaited_thread(
-    tid: int, call: SystemCall, frames: Sequence[Frame], threads: Collection[int], gil_holders: Sequence[int]
-) -> int | None:
+def _awaited_thread(tid: int, call: SystemCall, frames: Sequence[Frame], threads: Collection[int]) -> int | None:
     if call.number != FUTEX or not frames:
         return None
     address, operation, expected, time_limit = call.arguments
     wait = wait_in(frames)
-    if wait is Wait.GIL:
-        # With several interpreters there is no telling whose GIL it is.
-        return gil_holders[0] if len(gil_holders) == 1 and gil_holders[0] != tid else None
     # A wait with a limit ends by itself.
     if time_limit or not base_name(frames[0].library or "").startswith(_GLIBC):
         return None

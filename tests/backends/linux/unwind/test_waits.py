@@ -6,7 +6,7 @@ from ....support import FREE_THREADED, ISOLATE, by_id
 
 has_gil = pytest.mark.skipif(FREE_THREADED, reason="needs a GIL")
 HANGS = """
-    import ctypes, threading, time
+    import ctypes, sys, threading, time
     from faults import lib, with_gil
     def test_crossed(): lib.crossed()
     def test_join(): lib.joins_while_holding()
@@ -22,6 +22,10 @@ HANGS = """
     def test_pool(): lib.joins_a_pool()
     def test_spin(): lib.spins()
     def test_python_lock(): threading.Event().wait()
+    def test_gil_between_waits():
+        # With no interval and no timer slack, the thread that wants the GIL is hardly ever asleep.
+        sys.setswitchinterval(1e-6); ctypes.CDLL(None).prctl(29, 1, 0, 0, 0)
+        test_gil()
 """
 
 
@@ -37,6 +41,7 @@ def run(build, new_project):
         ("test_crossed", "Deadlock: 2 threads wait for each other's mutex ("),
         ("test_join", "Deadlock: 2 threads wait for each other ("),
         pytest.param("test_gil", "Deadlock: 2 threads wait for each other, one of them for the GIL (", marks=has_gil),
+        pytest.param("test_gil_between_waits", "Deadlock: 2 threads wait for each other, one of", marks=has_gil),
         ("test_left_locked", "Timeout in depot::count_stock"),
         ("test_limit", "Timeout in waits_with_a_limit"),
         ("test_pool", "Timeout in joins_a_pool"),
