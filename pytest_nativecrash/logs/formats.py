@@ -205,7 +205,7 @@ _LANGUAGES = (
            above=(r"At line (?P<number>\d+) of file (?P<file>\S+)", 1)),
     # A bare STOP prints nothing, so that word alone is somebody else's.
     Format("gfortran", "STOP", r"ERROR STOP(?: \S.{0,200})?$|\bSTOP \S.{0,200}$", "exit", layout=_FORTRAN,
-           amend=quirks.fortran),
+           unless=r"STOP :?=", amend=quirks.fortran),
 )
 
 # The tag has the host, the pid, the thread's number, and in newer releases its id.

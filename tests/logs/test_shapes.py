@@ -199,6 +199,7 @@ def test_launcher_that_repeats_itself_adds_no_crash():
         '    fprintf(stderr, "Caught signal %d (SIGSEGV)\\n", sig);',
         " * STOP -> RUNNING\n * STOP -> RESUMING",
         "      STOP 1",
+        "pub const TTIN = 21;\npub const STOP = 17;\npub const TSTP = 18;",
         "a.c:3:10: fatal error: Python.h: No such file or directory",
         "a.cpp:3:5: error: static assertion failed: too small",
         "fatal: not a git repository\n 1 file changed, 28 insertions(+)",
