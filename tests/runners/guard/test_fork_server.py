@@ -262,7 +262,7 @@ def test_cancellation_writes_the_reports_and_leaves_no_process(project, send, nu
     send(process.pid, number)
     run = project.finish(process)
     assert (run.status, run.outcomes["test_2"]) == (2, "failure")
-    assert wait_for(lambda: not any(map(is_running, pids)), 10)
+    assert not any(map(is_running, pids))
 
 
 def test_server_and_worker_die_with_the_guard(project):

@@ -5,6 +5,7 @@ import pytest
 from ....support import FREE_THREADED, ISOLATE, by_id
 
 has_gil = pytest.mark.skipif(FREE_THREADED, reason="needs a GIL")
+GIL_DEADLOCK = "Deadlock: 2 threads wait for each other, one of them for the GIL ("
 HANGS = """
     import ctypes, sys, threading, time
     from faults import lib, with_gil
@@ -40,8 +41,8 @@ def run(build, new_project):
     [
         ("test_crossed", "Deadlock: 2 threads wait for each other's mutex ("),
         ("test_join", "Deadlock: 2 threads wait for each other ("),
-        pytest.param("test_gil", "Deadlock: 2 threads wait for each other, one of them for the GIL (", marks=has_gil),
-        pytest.param("test_gil_between_waits", "Deadlock: 2 threads wait for each other, one of", marks=has_gil),
+        pytest.param("test_gil", GIL_DEADLOCK, marks=has_gil),
+        pytest.param("test_gil_between_waits", GIL_DEADLOCK, marks=has_gil),
         ("test_left_locked", "Timeout in depot::count_stock"),
         ("test_limit", "Timeout in waits_with_a_limit"),
         ("test_pool", "Timeout in joins_a_pool"),
