@@ -198,6 +198,9 @@ class Backend(Protocol):
     def interpreter(self) -> tuple[str, dict[str, str]]:
         """Give the program and the extra variables that start this Python as a direct child of ours."""
 
+    def restoring_native_handler(self, signal: int) -> AbstractContextManager[None]:
+        """Put a signal's handler back after a block, even if native code has set it and Python does not know it."""
+
     def channel_address(self) -> str | int:
         """Give a name for a new Unix socket, or 0 for a free port on the loopback interface."""
 

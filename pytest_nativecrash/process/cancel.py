@@ -56,16 +56,13 @@ class Cancellation:
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        previous = {}
-        if threading.current_thread() is threading.main_thread():
-            for number in (interrupt_signal(), signal.SIGTERM):
-                if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                    previous[number] = signal.signal(number, self.receive)
-        try:
+        with contextlib.ExitStack() as undo:
+            if threading.current_thread() is threading.main_thread():
+                for number in (interrupt_signal(), signal.SIGTERM):
+                    if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                        undo.enter_context(backend.restoring_native_handler(number))
+                        undo.callback(signal.signal, number, signal.signal(number, self.receive))
             yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
 
     def forget_interrupt(self) -> None:
         """Forget a Ctrl-C, which does not end the run when it is pressed at a debugger's prompt."""

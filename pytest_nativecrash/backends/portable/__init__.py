@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...process import stdlib
 from ...process.debug_log import ignoring
-from ...process.stdlib import mmap, open, os, signal
+from ...process.stdlib import ctypes, mmap, open, os, signal
 
 if TYPE_CHECKING:
     from ...backend import Backend, DumpListener, Handlers, Monitor, ProcessState, Symbols, Terminal
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from ...process.spec import Isolation
 
 _CPU_SECONDS_OF_A_FORK = 0.1
+# This has room for any system's `struct sigaction`, whose layout need not be known to keep a copy.
+_Action = ctypes.c_uint64 * 32
 
 
 class Portable:
@@ -94,6 +96,15 @@ class Portable:
 
     def interpreter(self) -> tuple[str, dict[str, str]]:
         return sys.executable, {}
+
+    @contextlib.contextmanager
+    def restoring_native_handler(self, signal: int) -> Iterator[None]:
+        sigaction, action = ctypes.pythonapi["sigaction"], _Action()
+        sigaction(signal, None, action)
+        try:
+            yield
+        finally:
+            sigaction(signal, action, None)
 
     def channel_address(self) -> str | int:
         return 0

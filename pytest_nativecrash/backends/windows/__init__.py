@@ -68,6 +68,11 @@ class Windows(Portable):
             return sys.executable, {}
         return base, {"__PYVENV_LAUNCHER__": sys.executable}
 
+    @contextlib.contextmanager
+    def restoring_native_handler(self, signal: int) -> Iterator[None]:
+        """Do nothing, since native code hears of Ctrl-C through the console's handlers, which Python leaves alone."""
+        yield
+
     def monitor(self, listener: DumpListener | None, options: WatchOptions, cancellation: Cancellation) -> Monitor:
         from .monitor import WindowsMonitor
 

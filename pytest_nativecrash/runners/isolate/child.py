@@ -70,7 +70,7 @@ class Child:
     def recall(self) -> tuple[list[Event], int]:
         """End the child. Return its events since the last test that was reported, and its exit status."""
         self._shared.watcher.recalls = True
-        if self.is_ahead:  # This process was interrupted between two waits, and the child may be in a long test.
+        if self.is_ahead:  # An exception has ended the reports here, and the child may be in a long test.
             self._cancellation.receive(signal.SIGINT, None)
         self.promised, self.is_ahead = None, False
         while not isinstance(self._ending, int):
@@ -86,8 +86,7 @@ class Child:
     def _watch(self) -> None:
         progress = self._shared.progress
         has_gone_on = (lambda: progress.test_began != self._test_began) if self._turns else None
-        with self._cancellation.listening():
-            self._ending = self._launcher.watch(self.process, until=has_gone_on)
+        self._ending = self._launcher.watch(self.process, until=has_gone_on)
         if self._cancellation.signal:
             self._shared.watcher.recalls = True
         self._test_began = progress.test_began  # This is read first, since the child writes it after the event.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 
 import pytest
@@ -54,6 +55,8 @@ class Children:
         self._members = Members()
         #: The latest child. It stays after its end, since the next one's events follow its own in the journal.
         self._child: Child | None = None
+        #: This is open for as long as a child is at work, also while this process reports the tests before that one.
+        self._listening = contextlib.ExitStack()
         # The base folder is made here, since each child would make its own and remove those of the others.
         self._basetemp, self._pinned_options = basetemp(config), pinned_options(config)
         allow_folders_of_others(config)
@@ -80,9 +83,13 @@ class Children:
             self._dismiss_late()
             child = self.start(item, group, turn, ahead, attempts_done)
         elif not child.is_ahead:
+            self._listen()
             child.give(_with_later(turn, ahead))
         events, returncode = child.wait_for_test()
-        if returncode is None or not (death := self._conclude(child, turn.nodeid, returncode)):
+        death = None if returncode is None else self._conclude(child, turn.nodeid, returncode)
+        if not child.is_ahead:
+            self._listening.close()
+        if not death:
             return events, None
         for adapter in adapters_of(self._config):
             adapter.after_death()
@@ -94,6 +101,14 @@ class Children:
         This comes after the last test, and before a test that runs here and must find no child.
         """
         self._dismiss_late()
+        self._listening.close()
+        self._reap()
+
+    def _listen(self) -> None:
+        """Leave a cancellation to the watcher. Taken here, it would end the run without a look at the child's test."""
+        self._listening.enter_context(self._cancellation.listening())
+
+    def _reap(self) -> None:
         if self._child:
             self._child.process.wait()
 
@@ -105,7 +120,9 @@ class Children:
         if not (child := self._child) or not child.promised:
             return None
         nodeid = child.promised if child.is_ahead else child.ran[-1]
-        events, returncode = child.recall()
+        with self._listening:
+            self._listen()
+            events, returncode = child.recall()
         if death := self._conclude(child, nodeid, returncode):
             from ...outcome.stand_ins import report_stray_death
 
@@ -150,15 +167,17 @@ class Children:
         )
         for adapter in adapters_of(self._config) if forks else ():
             adapter.before_fork()
+        self._listen()
         process = launcher.fork() if forks else launcher.spawn_pytest(self._with_memory(spec), group.env)
         if process is None:
+            self._listening.close()
             if setup_error:
                 fail_next_setup(item, setup_error)
             run_in_forked_child(items, spec, self.shared)
         if forks:
             self.shared.watcher.forked_from_threads = has_own_threads()
         forget_captured_output(item)  # The child reports it.
-        self.end()
+        self._reap()
         self._child = Child(launcher, self._cancellation, process, turn, journal_start)
         return self._child
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ...support import ISOLATE, blamed, by_id
+from ...support import GUARD, ISOLATE, blamed, by_id
 
 STARTS = pytest.mark.parametrize("start", ["fork", "spawn"])
 
@@ -99,3 +99,20 @@ def test_thread_that_never_ends_does_not_hold_the_run(project, start):
         def test_it(): threading.Thread(target=threading.Event().wait).start()
     """).run()
     assert (run.totals, run.crashes) == ({"passed": 1}, [])
+
+
+@pytest.mark.parametrize("flags", [(), (GUARD,)], ids=["marker", "guard"])
+def test_handlers_that_native_code_has_set_outlast_the_parents_watching(project, flags):
+    run = project.write("""
+        import ctypes, pytest, signal
+        libc = ctypes.CDLL(None)
+        NUMBERS = [signal.SIGINT, signal.SIGTERM]
+        heard = []
+        handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(heard.append)
+        for number in NUMBERS: libc.signal(number, handler)
+        @pytest.mark.parametrize("n", [*(pytest.param(n, marks=pytest.mark.isolate) for n in (1, 2)), 3])
+        def test_it(n):
+            for number in NUMBERS: libc["raise"](number)
+            assert heard == NUMBERS
+    """).run(*flags)
+    assert (run.status, run.totals) == (0, {"passed": 3})
