@@ -7,7 +7,7 @@ import multiprocessing.process
 import sys
 import threading
 import traceback
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NoReturn
 
 import pytest
@@ -34,10 +34,16 @@ __tracebackhide__ = True
 _THREAD_SECONDS = 2
 
 
-def run_in_forked_child(items: list[pytest.Item], spec: ChildSpec, shared: SharedState) -> NoReturn:
-    """Run those of `items` that the parent names, and end the process."""
+def run_in_forked_child(
+    items: list[pytest.Item], spec: ChildSpec, shared: SharedState, stop_listening: Callable[[], None]
+) -> NoReturn:
+    """Run those of `items` that the parent names, and end the process.
+
+    The parent's handler of Ctrl-C stays until here, since an interrupt must not unwind into the parent's frames.
+    """
     config = items[0].config
     try:
+        stop_listening()
         recorder = follow(config, spec, shared)
         recorder.keep_output()
         recorder.keep_log_records()
@@ -61,6 +67,9 @@ def run_in_forked_child(items: list[pytest.Item], spec: ChildSpec, shared: Share
             atexit.unregister(util._exit_function)
         atexit._run_exitfuncs()
         _leave(recorder)
+    except KeyboardInterrupt:  # It has come before the first test or after the last, and so has cut none short.
+        shared.progress.stage = Stage.FINISHED
+        os._exit(0)
     except BaseException:
         with open(shared.path("stderr"), "a") as stderr:
             traceback.print_exc(file=stderr)
@@ -69,11 +78,14 @@ def run_in_forked_child(items: list[pytest.Item], spec: ChildSpec, shared: Share
 
 
 def _leave(recorder: Recorder) -> None:
-    flush_streams()
-    recorder.handlers.wait_if_dying()
-    recorder.progress.stage, recorder.progress.exits_with_status = Stage.FINISHED, True
-    recorder.handlers.before_exit()
-    os._exit(0)
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            flush_streams()
+            recorder.handlers.wait_if_dying()
+        recorder.progress.stage, recorder.progress.exits_with_status = Stage.FINISHED, True
+        recorder.handlers.before_exit()
+    finally:  # After an exception, `atexit` would go on to the parent's handlers.
+        os._exit(0)
 
 
 def take_turns(recorder: Recorder, items: list[pytest.Item]) -> None:

@@ -138,8 +138,13 @@ class Progress(ctypes.Structure):
             self._nodeid = nodeid.encode("utf-8", "replace")[:_LONGEST_NODEID]
 
     def begin_test(self, nodeid: str, stage: Stage) -> None:
+        self.await_test(nodeid)
+        self.stage = stage
+
+    def await_test(self, nodeid: str = "") -> None:
+        """Forget the last test. The stage stays, since a process that waits for its turn may have left at Ctrl-C."""
         self.enter(Phase.SETUP, nodeid)
-        self.stage, self.attempt, self.logged, self.interactive = stage, 0, 0, False
+        self.attempt, self.logged, self.interactive = 0, 0, False
         self.test_began = time.monotonic()
 
     def begin_attempt(self) -> None:

@@ -154,6 +154,7 @@ class Hold(Handlers):
         The descriptors are closed first, since the next test may want the same port or lock.
         """
         if self._shared and backend.thread_count() == 1 and self._socket.is_intact():
+            _set_action(signal.SIGTERM, _Action(_IGNORE))  # No watcher would come for a process that waited in it.
             own = self._socket.number
             ranges = (0, own - 1), (own + 1, 2**31 - 1)
             if not any(libc.syscall(_CLOSE_RANGE, *map(ctypes.c_long, (*ends, 0))) for ends in ranges):

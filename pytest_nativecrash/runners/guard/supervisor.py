@@ -50,13 +50,14 @@ def next_step(
     death: Death | None, progress: Progress, spec: ChildSpec, cancelled_by: signal.Signals | None
 ) -> Done | Restart | GiveUp:
     """Decide what follows when the child with that spec has ended."""
+    cancelled = f"cancelled by {cancelled_by.name}" if cancelled_by else None
     if death is None and progress.stage != Stage.RETIRED:
         has_failed_to_start = spec.restarted_from is not None and not progress.has_reported
-        return GiveUp("pytest could not start again after a crash") if has_failed_to_start else Done()
+        return GiveUp(cancelled or "pytest could not start again after a crash") if has_failed_to_start else Done()
     if death and (progress.has_reported or progress.has_finished or spec.stop_reason or death.crash.phase == "startup"):
         return GiveUp()
-    if cancelled_by:
-        return Restart(f"cancelled by {cancelled_by.name}")
+    if cancelled:
+        return Restart(cancelled)
     if death and death.crash.phase == "exit":
         return Restart("a crash while the session was finishing")
     if death and (progress.stage == Stage.REENACTING or not death.crash.nodeid):

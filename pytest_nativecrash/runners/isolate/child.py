@@ -11,7 +11,6 @@ from ...process.forking import Process
 from ...process.journal import Began, Event, read_events
 from ...process.launcher import Launcher
 from ...process.spec import Turn
-from ...process.status import Stage
 from ...process.stdlib import signal
 
 __tracebackhide__ = True
@@ -62,7 +61,7 @@ class Child:
         self.promised, self.is_ahead = turn.following, count > 0
         if not count:
             # The child is waiting, and its reports are all here. A crash from now on belongs to the next test.
-            self._shared.progress.begin_test("", Stage.IDLE)
+            self._shared.progress.await_test()
             count = len(self._events)
         events, self._events = self._events[:count], self._events[count:]
         return events, None

@@ -142,7 +142,13 @@ class Children:
             adapter.after_child()
         seek_to_end_of_log_file(self._config)
         invocation = invocation_of(self._config)
-        return death_of(self.shared, child.process.pid, returncode, invocation, nodeid, child.journal_start)
+        death = death_of(self.shared, child.process.pid, returncode, invocation, nodeid, child.journal_start)
+        return None if death and self._was_cancelled_at_start(death) else death
+
+    def _was_cancelled_at_start(self, death: Death) -> bool:
+        """Tell whether the run's own Ctrl-C or SIGTERM has ended a child that was not yet prepared for it."""
+        says_nothing = death.crash.kind in ("exit", "killed") and not death.crash.threads
+        return bool(self._cancellation.signal and says_nothing and not self.shared.progress.test_began)
 
     def start(self, item: pytest.Item, group: Group, turn: Turn, ahead: LaterTurns, attempts_done: int = 0) -> Child:
         """Start a child for that test, once the last one has ended. `run` does so itself if no child has the test."""
@@ -170,10 +176,9 @@ class Children:
         self._listen()
         process = launcher.fork() if forks else launcher.spawn_pytest(self._with_memory(spec), group.env)
         if process is None:
-            self._listening.close()
             if setup_error:
                 fail_next_setup(item, setup_error)
-            run_in_forked_child(items, spec, self.shared)
+            run_in_forked_child(items, spec, self.shared, self._listening.close)
         if forks:
             self.shared.watcher.forked_from_threads = has_own_threads()
         forget_captured_output(item)  # The child reports it.

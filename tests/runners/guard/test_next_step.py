@@ -33,6 +33,7 @@ def step(death, stage, spec=FIRST, cancelled_by=None):
         ((None, Stage.GAVE_UP), (Done,)),
         ((None, Stage.FINISHED, RESTARTED, signal.SIGINT), (Done,)),
         ((None, Stage.GAVE_UP, RESTARTED), (GiveUp, "pytest could not start again after a crash")),
+        ((None, Stage.GAVE_UP, RESTARTED, signal.SIGINT), (GiveUp, "cancelled by SIGINT")),
         ((None, Stage.RETIRED), (Restart, None)),
         ((None, Stage.RETIRED, FIRST, signal.SIGINT), (Restart, "cancelled by SIGINT")),
         ((IN_TEST, Stage.WORKING), (Restart, None)),

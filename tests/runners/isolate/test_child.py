@@ -9,6 +9,7 @@ from pytest_nativecrash.process.channel import NextTurn, Question
 from pytest_nativecrash.process.journal import Began, Logged, post_event
 from pytest_nativecrash.process.shared_state import SharedState
 from pytest_nativecrash.process.spec import Isolation, Turn
+from pytest_nativecrash.process.status import Stage
 from pytest_nativecrash.runners.isolate.child import Child
 
 C = Turn("c", Isolation(), None)
@@ -86,3 +87,10 @@ def test_recall_of_a_waiting_child_interrupts_nothing(launcher):
     child = launcher.child((events_of("a"), Asking()), ([], 0))
     child.wait_for_test()
     assert (child.recall(), launcher.cancellation.signal) == (([], 0), None)
+
+
+def test_child_that_has_left_while_it_waited_still_counts_as_finished(launcher):
+    child = launcher.child((events_of("a"), Asking()))
+    launcher.shared.progress.stage = Stage.LEFT
+    child.wait_for_test()
+    assert launcher.shared.progress.has_finished

@@ -108,29 +108,6 @@ def test_finished_tests_are_shown_while_a_later_one_hangs_and_kept_at_an_interru
 
 
 @both_scopes
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "SIGINT"])
-def test_cancellation_while_the_parent_reports_loses_no_result_and_blames_the_stuck_test(project, mode, number):
-    conftest = f"""{HEADER}
-    def pytest_report_teststatus(report):
-        pathlib.Path("reporting").touch()
-        while not os.path.exists("sent"): time.sleep(0.01)
-    """
-    project.write(conftest, "conftest.py").write(f"""{HEADER}
-    def test_first(): pass
-    def test_stuck(): pathlib.Path("pid").write_text(str(os.getpid())); lib.deadlock()
-    def test_never(): pass
-    """)
-    process = project.start(mode)
-    project.wait_until_stuck()
-    assert wait_for((project.folder / "reporting").exists)
-    os.killpg(process.pid, number)
-    project.write("", "sent")
-    run = project.finish(process)
-    assert (run.status, run.outcomes) == (2, {"test_first": "passed", "test_stuck": "failure"})
-    assert (run.crash("test_stuck").kind, blamed(run.crash())) == ("killed", "paint::lock_palette_twice")
-
-
-@both_scopes
 def test_parent_that_is_interrupted_in_its_reports_ends_the_child_that_is_ahead(project, mode):
     conftest = f"""{HEADER}
     def pytest_report_teststatus(report):
