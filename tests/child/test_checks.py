@@ -176,11 +176,12 @@ def test_threads_finds_the_race_of_two_python_threads_and_nothing_else(project):
         import threading
         from hidden import lib
         lib.cooperate()
-        together = threading.Barrier(2)
-        def work():
-            together.wait()
-            for _ in range(10): lib.deposit()
-        threads = [threading.Thread(target=work) for _ in range(2)]
+        calls = [0, 0]
+        def work(own):
+            while min(calls) < 10:  # Neither stops before the other has had its share, so their calls overlap.
+                lib.deposit()
+                calls[own] += 1
+        threads = [threading.Thread(target=work, args=[own]) for own in (0, 1)]
         for thread in threads: thread.start()
         for thread in threads: thread.join()
     """
