@@ -33,7 +33,7 @@ def native_place(threads: tuple[Thread, ...]) -> Frame | None:
     frames = crashed_frames(threads)
     culprit = culprit_of(frames)
     has_python = any(frame.language == "python" for frame in frames)
-    if culprit and role_of(culprit) is Role.EXTENSION and not _waits_for_child(frames):
+    if culprit and role_of(culprit) is Role.EXTENSION and not waits_for_child(frames):
         return culprit if has_python or culprit.function else None
     return None
 
@@ -41,7 +41,7 @@ def native_place(threads: tuple[Thread, ...]) -> Frame | None:
 def idle_subprocesses(crashes: Sequence[Crash]) -> list[Crash]:
     """Return the stuck subprocesses that only wait for work or for their own children."""
     stuck = (crash for crash in crashes if crash.process == "subprocess" and crash.kind in ("timeout", "killed"))
-    return [crash for crash in stuck if _waits_for_child(crash.frames) or _waits_for_work(crash.frames)]
+    return [crash for crash in stuck if waits_for_child(crash.frames) or _waits_for_work(crash.frames)]
 
 
 def is_idle(thread: Thread) -> bool:
@@ -57,7 +57,7 @@ def is_blocked_at_exit(frames: Sequence[Frame]) -> bool:
     return any(frame.function == "_shutdown" and base_name(frame.file or "") == "threading.py" for frame in frames)
 
 
-def _waits_for_child(frames: Sequence[Frame]) -> bool:
+def waits_for_child(frames: Sequence[Frame]) -> bool:
     return any(_WAITS_FOR_CHILD.fullmatch(frame.function or "") for frame in native_call(frames)[:4])
 
 

@@ -23,7 +23,7 @@ from .dumps import Dumps
 from .reader import ProcessReader
 from .tracer import Dying
 from .tracing import Tracing
-from .tree import Tree
+from .tree import Tree, with_reaped_program
 from .unwind.client import Inspector, Request
 
 _DUMP_HAS_C_STACK = sys.version_info >= (3, 14)
@@ -105,7 +105,8 @@ class CrashResponder:
 
     def _end(self, watched: Watched, request: Request, known: Evidence) -> None:
         watched.shared.watcher.inspecting = True
-        watched.shared.observed.post(self._read_death(watched, request, known))
+        observation = self._read_death(watched, request, known)
+        watched.shared.observed.post(observation._replace(evidence=with_reaped_program(watched, observation.evidence)))
         watched.observed, watched.shared.watcher.inspecting = True, False
         procfs.kill_dependants(watched.pid, watched.shared.folder)
         watched.kill_at = time.monotonic() + _EXIT_SECONDS

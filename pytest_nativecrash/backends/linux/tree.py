@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...analysis.frames import frame_label
-from ...analysis.hangs import native_place
+from ...analysis.hangs import native_place, waits_for_child
 from ...evidence import Evidence
+from ...model import crashed_frames
 from ...process.observation import Observation, post_of_subprocess
 from ...process.stdlib import signal, time
 from ...process.watcher import Watched
@@ -24,6 +25,10 @@ _NOT_THE_TESTS = re.compile(
     r"from multiprocessing\.\w+_tracker import|pytest_nativecrash\.\S+\.serve\(\)|--interpreter=mi "
 )
 _FORK_SERVER = "from multiprocessing.forkserver import"
+_TERMINATED = (
+    "SIGTERM ended a program that this process had started before it could be read. "
+    "To get its stack, signal pytest alone (timeout --foreground) or set a time limit."
+)
 
 
 class Member(NamedTuple):
@@ -32,6 +37,10 @@ class Member(NamedTuple):
     #: An earlier test or a wider fixture has started it.
     is_older: bool
     was_stopped: bool
+
+    @property
+    def has_ended(self) -> bool:
+        return procfs.state(self.pid) in ("Z", "")
 
 
 class Tree:
@@ -47,30 +56,31 @@ class Tree:
     def read(self, known: Evidence, observe: Callable[[int, Evidence], Observation]) -> Evidence:
         """Post their observations, and return `known` with what the owner's record should say of them."""
         deadline = time.monotonic() + (_MOST_SECONDS_WHEN_CANCELLED if known.kind == "killed" else _MOST_SECONDS)
-        places, terminated, done = [], [], 0
+        places, done, left_out = [], 0, 0
         for member in self.members:
-            if procfs.state(member.pid) in ("Z", ""):
-                terminated += [member] if procfs.ending_signal(member.pid) == signal.SIGTERM else []
-            elif done < MOST_PROCESSES and (not done or time.monotonic() < deadline):
-                done += 1
-                observation = observe(
-                    member.pid, Evidence(known.kind, message=known.message, command=member.command or None)
-                )
-                place = native_place(observation.evidence.threads)
-                places += [frame_label(place)] if place else []
-                if place or not member.is_older:
-                    post_of_subprocess(self._owner.shared, observation)
+            if member.has_ended:
+                continue
+            if done == MOST_PROCESSES or (done and time.monotonic() > deadline):
+                left_out += 1
+                continue
+            observation = observe(
+                member.pid, Evidence(known.kind, message=known.message, command=member.command or None)
+            )
+            if member.has_ended:  # It was dying already, and SIGSTOP does not hold that up.
+                continue
+            done += 1
+            place = native_place(observation.evidence.threads)
+            places += [frame_label(place)] if place else []
+            if place or not member.is_older:
+                post_of_subprocess(self._owner.shared, observation)
         notes = list(known.notes)
-        if left_out := sum(procfs.state(member.pid) not in ("Z", "") for member in self.members) - done:
+        if left_out:
             notes.append(
                 f"{left_out} more subprocesses were not read: the limit is {MOST_PROCESSES} processes "
                 f"and {_MOST_SECONDS} s, or {_MOST_SECONDS_WHEN_CANCELLED} s after a cancellation."
             )
-        if terminated:
-            notes.append(
-                "SIGTERM ended a program that this process had started before it could be read. "
-                "To get its stack, signal pytest alone (timeout --foreground) or set a time limit."
-            )
+        if any(member.has_ended and procfs.ending_signal(member.pid) == signal.SIGTERM for member in self.members):
+            notes.append(_TERMINATED)
         message = f"{known.message}; a subprocess was in {places[0]}" if places else known.message
         return replace(known, message=message, notes=tuple(notes))
 
@@ -78,6 +88,13 @@ class Tree:
         for member in self.members:
             if not member.was_stopped:
                 procfs.send(member.pid, signal.SIGCONT)
+
+
+def with_reaped_program(owner: Watched, found: Evidence) -> Evidence:
+    """Mention a program that SIGTERM has ended so early that the owner's wait took it before the owner's own signal."""
+    if found.signal == "SIGTERM" and waits_for_child(crashed_frames(found.threads)) and not members_of(owner, ()):
+        return replace(found, notes=(*found.notes, _TERMINATED))
+    return found
 
 
 def members_of(owner: Watched, watched: Collection[int]) -> list[Member]:

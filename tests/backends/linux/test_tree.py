@@ -2,10 +2,15 @@
 
 import os
 import signal
+import subprocess
 
 import pytest
 
-from pytest_nativecrash.backends.linux.tree import MOST_PROCESSES
+from pytest_nativecrash.backends.linux.tree import MOST_PROCESSES, Tree
+from pytest_nativecrash.evidence import Evidence
+from pytest_nativecrash.process.observation import observe
+from pytest_nativecrash.process.shared_state import SharedState
+from pytest_nativecrash.process.watcher import Watched
 
 from ...support import GUARD, ISOLATE, blamed, by_id, is_running, wait_for
 
@@ -134,9 +139,33 @@ def test_sigterm_shows_where_a_worker_hung(project, flags, kill):
     assert [blamed(crash) for crash in of_subprocesses(run)] == ["paint::lock_palette_twice"]
 
 
-def test_program_that_the_groups_sigterm_has_ended_is_mentioned(project):
-    run = cancelled(project, [GUARD], STARTS["subprocess"], os.killpg)
-    assert "timeout --foreground" in run.failure("test_it").text
+@pytest.mark.parametrize("sigchld", ["SIG_DFL", "SIG_IGN"], ids=["zombie", "reaped"])
+def test_program_that_the_groups_sigterm_has_ended_is_mentioned(project, sigchld):
+    body = f"import signal; signal.signal(signal.SIGCHLD, signal.{sigchld}); {STARTS['subprocess']}"
+    (note,) = cancelled(project, [GUARD], body, os.killpg).crash().notes
+    assert "timeout --foreground" in note
+
+
+@pytest.mark.slow
+def test_program_that_dies_while_it_is_read_has_no_record_and_is_not_counted_as_unread(tmp_path):
+    shared = SharedState.create(str(tmp_path))
+    owner = subprocess.Popen(["sh", "-c", "sleep 100 & echo $!; exec sleep 100"], stdout=subprocess.PIPE)
+    program = int(owner.stdout.readline())
+
+    def observe_too_late(pid, known):
+        os.kill(pid, signal.SIGKILL)
+        assert wait_for(lambda: not is_running(pid))
+        return observe(shared, known)
+
+    with owner:
+        try:
+            tree = Tree(Watched(owner.pid, shared), ())
+            found = tree.read(Evidence("killed"), observe_too_late)
+        finally:
+            owner.kill()
+    assert [member.pid for member in tree.members] == [program]
+    assert (found.notes, shared.inbox.read()[0]) == ((), [])
+    shared.remove()
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
