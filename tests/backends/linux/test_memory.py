@@ -36,7 +36,9 @@ def test_limit_blames_the_thread_that_grows_and_the_run_goes_on(new_project, han
     crash = run.crash("test_grows")
     assert (run.totals, crash.kind, blamed(crash)) == ({"failed": 3, "passed": 1}, "out-of-memory", "hoard")
     assert "past the limit of 150 MiB" in crash.message
-    assert [crash.resident_bytes > 150 * MIB for crash in run.crashes] == [True, False, False]
+    assert crash.resident_bytes > 150 * MIB > run.crash("test_faults").resident_bytes
+    # A new child may be killed before it has been measured at all.
+    assert (run.crash("test_killed").resident_bytes or 0) < 150 * MIB
 
 
 def test_kill_in_a_full_group_has_the_last_stack_of_that_test_alone(new_project, handlers):
